@@ -1,0 +1,86 @@
+"""The decorator that turns a class of settings into a frozen dataclass pytree."""
+
+import dataclasses
+import functools
+import numbers
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def static(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
+    """Declare a field that shapes the program, such as a size. Changing it recompiles."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def component(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass and a JAX pytree.
+
+    Numbers, arrays and nested components are leaves, so they can be swept or traced without
+    recompiling; numbers become floats. Fields declared with `static`, and any that hold a
+    string, a flag or a function, are part of the structure. `__post_init__` checks the
+    settings when a user builds the object, and never when JAX rebuilds it.
+
+    >>> import fedjax_bandits as fb, jax
+    >>> @fb.component
+    ... class Window:
+    ...     length: int = fb.static(8)
+    ...     decay: float = 1
+    >>> jax.tree.leaves(Window())
+    [1.0]
+    """
+    cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    construct = cls.__init__
+
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        _sort_fields(self)
+
+    def rebuild(structure: Any, leaves: Any) -> T:
+        leaf_names, statics = structure
+        self = object.__new__(cls)
+        vars(self).update(statics, _leaf_names=leaf_names)
+        vars(self).update(zip(leaf_names, leaves, strict=True))
+        return self
+
+    cls.__init__ = functools.wraps(construct)(init)  # type: ignore[method-assign]
+    jax.tree_util.register_pytree_with_keys(cls, _flatten, rebuild)
+    return cls
+
+
+def normalise(self: Any, **values: Any) -> None:
+    """Overwrite fields of a component from its `__post_init__`."""
+    vars(self).update(values)
+
+
+def _sort_fields(self: Any) -> None:
+    """Decide once which fields are leaves, since JAX later fills them with placeholders."""
+    leaf_names = []
+    for field in dataclasses.fields(self):
+        value = getattr(self, field.name)
+        if field.metadata.get("static") or _is_structure(value):
+            continue
+        leaf_names.append(field.name)
+        if isinstance(value, numbers.Real):
+            vars(self)[field.name] = float(value)
+    vars(self)["_leaf_names"] = tuple(leaf_names)
+
+
+def _is_structure(value: Any) -> bool:
+    plain_function = callable(value) and jax.tree_util.all_leaves([value])
+    return plain_function or isinstance(value, str | bool | np.bool_)
+
+
+def _flatten(self: Any) -> tuple[Any, Any]:
+    names = self._leaf_names
+    leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in names]
+    statics = tuple(
+        (field.name, getattr(self, field.name))
+        for field in dataclasses.fields(self)
+        if field.name not in names
+    )
+    return leaves, (names, statics)

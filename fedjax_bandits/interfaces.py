@@ -1,0 +1,198 @@
+"""The three interfaces, and the small types that pass between them.
+
+Everything is written for one run. Arrays of floats have JAX's default precision, which
+`simulate` sets from its `dtype`.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
+
+from fedjax_bandits.components import component, static
+
+DIRECTIONS = ("up", "down", "peer")
+
+
+@component
+class DecisionPool:
+    """A finite distribution over decision sets, known to every agent."""
+
+    features: Float[Array, "sets arms dim"]
+    available: Bool[Array, "sets arms"]
+    probabilities: Float[Array, "agents sets"]
+    fixed: bool = static(False)  # each agent always meets the same set
+
+
+@component
+class Problem:
+    """What the agents know in advance. It never holds the true parameter."""
+
+    agents: int = static()
+    arms: int = static()
+    dim: int = static()
+    models: int = static()  # 1 if the arms share a parameter, else one for each arm
+    rounds: int = static()
+    width: int = static()  # the most agents that act in one round
+    everyone: bool = static()  # all agents act in every round, in order
+    info: tuple[str, ...] = static()  # the keys of `Offer.info`
+    pool: DecisionPool | None
+    sample_set: Callable[[PRNGKeyArray], Float[Array, "arms dim"]] | None
+
+
+class Draw(NamedTuple):
+    """All that the environment decides about one pull. Only the driver sees it whole."""
+
+    features: Float[Array, "arms dim"]
+    means: Float[Array, " arms"]
+    rewards: Float[Array, " arms"]
+    available: Bool[Array, " arms"] | None = None  # None: every arm
+    info: dict[str, Array] | None = None  # public extras, such as a pool's "set" index
+
+
+class Offer(NamedTuple):
+    """What an agent sees before it chooses."""
+
+    round: Int[Array, ""]  # counted from 1
+    agent: Int[Array, "*width"]
+    features: Float[Array, "*width arms dim"]
+    available: Bool[Array, "*width arms"]
+    bits: UInt32[Array, "*width"]  # one random word, to break ties or sample an arm
+    key: PRNGKeyArray  # for more randomness, one key a pull
+    info: dict[str, Array]
+
+
+class Pull(NamedTuple):
+    """What an agent did and got. An empty slot is not `active`, and has zero data."""
+
+    round: Int[Array, ""]
+    agent: Int[Array, "*width"]
+    active: Bool[Array, "*width"]
+    arm: Int[Array, "*width"]
+    features: Float[Array, "*width dim"]
+    reward: Float[Array, "*width"]
+    offer: Offer
+
+
+class Traffic(NamedTuple):
+    """What one exchange sent, in the order up, down, peer."""
+
+    messages: Int[Array, "3"]
+    scalars: Int[Array, "3"]
+    bits_per_scalar: Int[Array, "3"]
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        up: tuple[ArrayLike, ...] = (0, 0),
+        down: tuple[ArrayLike, ...] = (0, 0),
+        peer: tuple[ArrayLike, ...] = (0, 0),
+    ) -> "Traffic":
+        """Take (messages, scalars in all of them) by direction.
+
+        A third entry gives the bits in a quantised scalar, in place of 32.
+        """
+        columns = zip(*((*sent, 32)[:3] for sent in (up, down, peer)), strict=True)
+        return cls(*(jnp.stack([jnp.int32(n) for n in column]) for column in columns))
+
+
+class Algorithm(abc.ABC):
+    """How agents choose and talk. Subclass it under `@component`; `check_algorithm` tests it.
+
+    Attributes:
+        simultaneous: A round's agents act at once, so offers and pulls have a leading axis of
+            `problem.width`. Otherwise they act in turn, and each call is for one agent.
+        pairwise: An exchange touches only the acting agent and the server. The state is then a
+            named tuple with a stacked field `agents`, and `communicate` gets and returns it
+            with that field cut to the agent's row, so its cost does not grow with the agents.
+    """
+
+    simultaneous: ClassVar[bool] = False
+    pairwise: ClassVar[bool] = False
+
+    def check(self, problem: Problem, arrivals: "Arrivals") -> None:  # noqa: B027
+        """Raise a `ValueError` if this cannot run. `problem` holds shapes, but no values."""
+
+    @abc.abstractmethod
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
+        """Return the state: a pytree whose shapes and dtypes never change."""
+
+    @abc.abstractmethod
+    def choose(self, problem: Problem, state: Any, offer: Offer) -> Int[Array, "*width"]:
+        """Return an available arm. Anything else, such as -1, marks the run as failed."""
+
+    @abc.abstractmethod
+    def observe(self, problem: Problem, state: Any, pull: Pull) -> tuple[Any, ArrayLike]:
+        """Take in the rewards. Return the state, and whether `communicate` may be due."""
+
+    def communicate(self, problem: Problem, state: Any, pull: Pull) -> tuple[Any, Traffic]:
+        """Do the rare, costly step, only when due. It may decline and send nothing."""
+        return state, Traffic.of()
+
+    def traffic_per_pull(self, problem: Problem) -> Traffic:
+        """Return what is sent on every pull, apart from `communicate`."""
+        return Traffic.of()
+
+    def rounding_risk(self, problem: Problem, state: Any) -> Float[Array, ""]:
+        """Estimate the relative rounding error. Above 0.01 warns; NaN fails the run."""
+        return jnp.zeros(())
+
+
+class Environment(abc.ABC):
+    """Arms and rewards. Subclass it under `@component`.
+
+    The number of arms and the dimension are those of the features that `draw` returns.
+    """
+
+    @property
+    def per_arm(self) -> bool:
+        """Whether each arm has its own parameter, so that learners keep one model for each."""
+        return False
+
+    def check(self, agents: int, pulls: int) -> None:  # noqa: B027
+        """Raise a `ValueError` if this cannot serve `agents` agents for up to `pulls` pulls."""
+
+    def init(self, key: PRNGKeyArray, agents: int) -> Any:
+        """Draw this seed's instance, such as theta or a shuffle, in 32 bits."""
+        return None
+
+    @abc.abstractmethod
+    def draw(
+        self, instance: Any, key: PRNGKeyArray, pull: Int[Array, ""], agent: Int[Array, ""]
+    ) -> Draw:
+        """Return the pull with index `pull`, from 0. `key` is the same for all pulls of a run."""
+
+    def pool(self, instance: Any, agents: int) -> DecisionPool | None:
+        """Return the distribution of decision sets if it is finite; `info["set"]` indexes it."""
+        return None
+
+    def set_sampler(self, instance: Any) -> Callable[[PRNGKeyArray], Array] | None:
+        """Return a `jax.tree_util.Partial` that samples one decision set, if there is no pool."""
+        return None
+
+
+class Arrivals(abc.ABC):
+    """Who acts when. Subclass it under `@component`, with a static field `agents`."""
+
+    agents: int
+
+    @property
+    def width(self) -> int:
+        """The most agents that act in one round."""
+        return 1
+
+    @property
+    def everyone(self) -> bool:
+        """Whether all agents act in every round, in order."""
+        return False
+
+    def most_pulls(self, rounds: int) -> int:
+        """Return the most pulls in `rounds` rounds, or raise a `ValueError` if too long."""
+        return rounds * self.width
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray, index: Int[Array, ""]) -> Int[Array, " width"]:
+        """Return the distinct agents of the round with this index, from 0, padded with -1."""

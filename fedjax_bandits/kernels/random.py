@@ -1,0 +1,67 @@
+"""Counter-based random numbers: each value depends only on a key and an index.
+
+This is Threefry-2x32 (Salmon et al. 2011), JAX's own generator, written out so that XLA fuses
+it into one vectorised loop and no key is derived for each pull. Values are drawn in 32 bits,
+so they are the same whatever JAX's precision.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float32, Int32, PRNGKeyArray, UInt32
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
+
+
+def threefry(key: PRNGKeyArray, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
+    """Encrypt a pair of 32-bit counters into a pair of random words."""
+    key0, key1 = jax.random.key_data(key)
+    schedule = (key0, key1, key0 ^ key1 ^ jnp.uint32(_KEY_PARITY))
+    left, right = jnp.uint32(first) + key0, jnp.uint32(second) + key1
+    for group in range(5):
+        for rotation in _ROTATIONS[group % 2]:
+            left = left + right
+            right = ((right << rotation) | (right >> (32 - rotation))) ^ left
+        left = left + schedule[(group + 1) % 3]
+        right = right + (schedule[(group + 2) % 3] + jnp.uint32(group + 1))
+    return left, right
+
+
+def bits(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
+) -> UInt32[Array, "..."]:
+    """Return the random words of draw `index`. Streams 0 to 15 of one key are independent."""
+    size = math.prod(shape)
+    lanes = jnp.arange((size + 1) // 2, dtype=jnp.uint32) + jnp.uint32(stream << 28)
+    return jnp.concatenate(threefry(key, index, lanes))[:size].reshape(shape)
+
+
+def to_unit(words: UInt32[Array, "..."]) -> Float32[Array, "..."]:
+    """Map random words to the open interval (0, 1), exactly and symmetrically about 1/2."""
+    return ((words >> 8) | 1).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+
+
+def uniform(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
+) -> Float32[Array, "..."]:
+    """Return uniform numbers in (0, 1)."""
+    return to_unit(bits(key, index, shape, stream=stream))
+
+
+def normal(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
+) -> Float32[Array, "..."]:
+    """Return standard normal numbers."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, index, shape, stream=stream) - 1)
+
+
+def integer(key: PRNGKeyArray, index: ArrayLike, limit: ArrayLike, *, stream: int = 0) -> Array:
+    """Return one integer below `limit`, uniform to within `limit / 2**32`."""
+    return (bits(key, index, stream=stream) % jnp.uint32(limit)).astype(jnp.int32)
+
+
+def categorical(word: UInt32[Array, ""], cumulative: Array) -> Int32[Array, ""]:
+    """Sample an index from cumulative weights. An index of zero weight is never returned."""
+    return jnp.sum(cumulative < to_unit(word) * cumulative[-1], dtype=jnp.int32)
