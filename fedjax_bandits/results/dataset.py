@@ -57,6 +57,11 @@ def build_dataset(
         device: What it ran on.
         dtype: The precision that it ran in.
     """
+    # An entry labelled "FedLinUCB" must not join a sweep of FedLinUCB beside it.
+    families = [
+        f"{family} sweep" if family != label and family in labels else family
+        for label, family in zip(labels, families, strict=True)
+    ]
     arrays = curves | {"failed": failed}
     result = xr.Dataset(
         {name: (dims, np.array(arrays[name], kind)) for name, (dims, kind) in VARIABLES.items()},
@@ -69,6 +74,8 @@ def build_dataset(
         },
         attrs={
             "settings": _strict_json(settings),
+            # Selections keep attributes whole, so a plot of one keeps the colours of the whole.
+            "families": _strict_json(dict(zip(labels, families, strict=True))),
             "versions": _strict_json(_versions()),
             "device": device,
             "dtype": dtype,

@@ -10,7 +10,7 @@ from pathlib import Path
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path of the same name, and move it to `path` if the block succeeds."""
-    target = Path(path).resolve()  # write through a link, and leave it in place
+    target = Path(path).expanduser().resolve()  # write through a link, and leave it in place
     target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, since a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:

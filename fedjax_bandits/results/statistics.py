@@ -1,0 +1,140 @@
+"""Final figures with their errors, and paired comparisons."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import stdtrit
+
+from fedjax_bandits import validation
+from fedjax_bandits.results.runs import COSTS, METRICS, curves, estimate, sweep_lines
+
+
+def summary(result: xr.Dataset) -> pd.DataFrame:
+    """Return each algorithm's figures at the last round, averaged over the seeds.
+
+    Args:
+        result: What `simulate` or `load` returned, or a selection such as
+            `result.sel(round=1000)` or `result.sel(direction="up")`.
+
+    Returns:
+        One row an algorithm: the mean `regret`, its standard error `regret_se` and sample standard
+        deviation `regret_sd`; the mean `reward`, `messages`, `scalars` and `bits`; the number of
+        `seeds` behind these, and the number that `failed` and count in none of them.
+    """
+    final = curves(result).isel(round=-1)
+    regret = estimate(final["regret"])
+    return _frame(
+        regret=regret.mean,
+        regret_se=regret.se,
+        regret_sd=regret.sd,
+        **{name: estimate(final[name]).mean for name in ("reward", *COSTS)},
+        seeds=regret.seeds,
+        failed=final["failed"].sum("seed"),
+    )
+
+
+def compare(
+    result: xr.Dataset,
+    baseline: str,
+    *,
+    metric: str = "regret",
+    at_equal: str | None = None,
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """Compare each algorithm with a baseline at the last round, seed by seed.
+
+    All algorithms meet the same draws on a seed, so pairing removes the luck of the seed. With n
+    differences of mean m and standard error s, the interval is m +- s t(n - 1), where t is
+    Student's quantile. Intervals are not corrected for the number of rows.
+
+    Args:
+        result: What `simulate` or `load` returned, or a selection from it.
+        baseline: A label. With `at_equal` it may also name a sweep, such as `"FedLinUCB"`.
+        metric: `"regret"`, `"reward"`, `"messages"`, `"scalars"` or `"bits"`.
+        at_equal: `"messages"`, `"scalars"` or `"bits"`, to compare at the same cost. On each seed,
+            a sweep's metric is interpolated, linearly in log(1 + cost), at the other side's cost.
+            If the baseline is a sweep, the rows are the other entries; if it is one entry, they
+            are the other sweeps. Nothing is extrapolated.
+        confidence: The coverage of each interval.
+
+    Returns:
+        One row an algorithm: the mean `difference` (it minus the baseline, so a negative regret is
+        better), `difference_se`, `ci_low`, `ci_high`, and the number of `seeds` paired. With
+        `at_equal`, `outside` counts the seeds left out because the sweep did not span the cost.
+    """
+    validation.one_of("metric", metric, METRICS)
+    validation.probability("confidence", confidence)
+    final = curves(result).isel(round=-1)
+    if final.sizes["algorithm"] < 2:
+        raise ValueError("result must hold two algorithms or more to compare")
+    if at_equal is None:
+        validation.one_of("baseline", baseline, final["algorithm"].values.tolist())
+        values = final[metric].reset_coords(drop=True)
+        others = values.drop_sel(algorithm=baseline)
+        return _intervals(others - values.sel(algorithm=baseline, drop=True), confidence)
+
+    validation.one_of("at_equal", at_equal, COSTS)
+    differences, outside = _at_equal_cost(final, baseline, metric, at_equal)
+    frame = _intervals(differences, confidence).assign(outside=outside)
+    if any(outside):
+        counts = ", ".join(f"{n} of {name}" for name, n in frame["outside"].items() if n)
+        warnings.warn(
+            f"Left out seeds whose {at_equal} lie outside the sweep's range: {counts}. "
+            "Widen the sweep to compare on all seeds.",
+            stacklevel=2,
+        )
+    return frame
+
+
+def _at_equal_cost(
+    final: xr.Dataset, baseline: str, metric: str, cost: str
+) -> tuple[xr.DataArray, list[int]]:
+    """Return differences over (algorithm, seed), and how many seeds of each row are out of span."""
+    labels = final["algorithm"].values.tolist()
+    sweeps = {name: line for name, line in sweep_lines(final).items() if len(line) > 1}
+    validation.one_of("baseline", baseline, list(dict.fromkeys([*sweeps, *labels])))
+    if baseline in sweeps:
+        sign, line = 1, sweeps[baseline]
+        pairs = {label: (label, line) for label in labels if label not in line}
+    else:
+        sign = -1
+        pairs = {name: (baseline, line) for name, line in sweeps.items() if baseline not in line}
+    if not pairs:
+        raise ValueError(
+            "at_equal needs a sweep of two values or more (see sweep), and an entry outside it"
+        )
+
+    differences, outside = [], []
+    for label, line in pairs.values():
+        entry, sweep = final.sel(algorithm=label), final.sel(algorithm=line)
+        by_seed = zip(entry[cost].values, sweep[cost].values.T, sweep[metric].values.T, strict=True)
+        matched = np.array([_interpolate(*one_seed) for one_seed in by_seed])
+        differences.append(sign * (entry[metric].values - matched))
+        finished = ~(entry["failed"] | sweep["failed"].all("algorithm")).values
+        outside.append(int((finished & np.isnan(matched)).sum()))
+    return xr.DataArray(differences, {"algorithm": list(pairs)}, ("algorithm", "seed")), outside
+
+
+def _interpolate(cost: float, costs: np.ndarray, values: np.ndarray) -> float:
+    """Read one seed's sweep at `cost`, or NaN beyond its ends. Equal costs share their mean."""
+    finished = ~np.isnan(costs)
+    knots, knot_of = np.unique(costs[finished], return_inverse=True)
+    if not (knots.size and knots[0] <= cost <= knots[-1]):
+        return np.nan
+    means = np.bincount(knot_of, values[finished]) / np.bincount(knot_of)
+    # Sweeps span decades, over which a straight line in cost would overstate their regret.
+    return float(np.interp(np.log1p(cost), np.log1p(knots), means))
+
+
+def _intervals(differences: xr.DataArray, confidence: float) -> pd.DataFrame:
+    mean, _, se, seeds = estimate(differences)
+    margin = se * stdtrit(seeds.values - 1, (1 + confidence) / 2)
+    return _frame(
+        difference=mean, difference_se=se, ci_low=mean - margin, ci_high=mean + margin, seeds=seeds
+    )
+
+
+def _frame(**columns: xr.DataArray) -> pd.DataFrame:
+    return pd.DataFrame({name: values.to_series() for name, values in columns.items()})

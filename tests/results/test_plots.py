@@ -1,0 +1,145 @@
+import io
+import math
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from fedjax_bandits.results.plots import plot
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def lines(ax):
+    return {line.get_label(): line for line in ax.get_lines()}
+
+
+def look(line):
+    return line.get_color(), line.get_linestyle(), line.get_marker()
+
+
+def legend_texts(legend):
+    return [text.get_text() for text in legend.get_texts()]
+
+
+def test_the_default_shows_regret_and_messages_without_failed_runs(result):
+    figure = plot(result)
+    regret, messages = figure.axes
+    assert [(ax.get_xlabel(), ax.get_ylabel()) for ax in figure.axes] == [
+        ("Round", "Cumulative regret"),
+        ("Round", "Cumulative messages"),
+    ]
+    assert legend_texts(*figure.legends) == ["A", "B (1 of 4 runs failed)"]
+    assert regret.get_lines()[1].get_xydata().tolist() == [[5, 3], [10, 6]]
+    assert messages.get_lines()[1].get_xydata().tolist() == [[5, 40], [10, 80]]
+
+
+def test_a_notebook_can_show_it_and_pyplot_is_untouched(result):
+    settings, open_figures = dict(plt.rcParams.copy().items()), plt.get_fignums()
+    figure = plot(result.sel(algorithm="A", seed=0, round=10), "regret")
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert plt.get_fignums() == open_figures
+    assert dict(plt.rcParams.copy().items()) == settings
+
+
+@pytest.mark.parametrize(
+    ("options", "last_point", "label", "scale"),
+    [
+        ({"x": "pulls"}, [20, 5], "Cumulative regret", "linear"),
+        ({"per": "round"}, [10, 0.5], "Regret per round", "log"),
+        ({"per": "pull", "log": False}, [10, 0.25], "Regret per pull", "linear"),
+        ({"per": "agent"}, [10, 1.25], "Regret per agent", "linear"),
+        ({"y": "reward"}, [10, 95], "Cumulative reward", "linear"),
+        ({"y": "bits", "log": True}, [10, 6400], "Cumulative bits", "log"),
+    ],
+)
+def test_axes(result, options, last_point, label, scale):
+    ax = Figure().subplots()
+    assert plot(result, ax=ax, **options) is ax.figure
+    assert lines(ax)["A"].get_xydata()[-1].tolist() == last_point
+    assert (ax.get_ylabel(), ax.get_yscale()) == (label, scale)
+
+
+@pytest.mark.parametrize(("error", "spread"), [("sd", 3), ("se", math.sqrt(3))])
+def test_bands(result, error, spread):
+    ax = Figure().subplots()
+    plot(result.sel(algorithm="B"), error=error, ax=ax)
+    corners = ax.collections[0].get_paths()[0].vertices
+    assert np.unique(corners[corners[:, 0] == 10, 1]) == pytest.approx([6 - spread, 6 + spread])
+
+
+def test_bands_and_legend_can_be_left_out(result):
+    ax = Figure().subplots()
+    plot(result, error=None, legend=False, ax=ax)
+    assert not ax.collections
+    assert ax.get_legend() is None
+
+
+def test_the_trade_off_has_a_line_a_family_and_shows_zero_and_huge_costs(swept_result):
+    (ax,) = plot(swept_result, x="messages").axes
+    assert list(lines(ax)) == ["F", "Mine", "Isolated", "OFUL"]
+    assert lines(ax)["F"].get_xydata().tolist() == [[9, 55], [99, 22], [999, 11]]
+    assert ax.get_xscale() == "symlog"
+    assert -9 < ax.get_xlim()[0] < 0 < 10**6 < ax.get_xlim()[1]
+    across, upright = (bars.get_segments()[0] for bars in ax.containers[1].lines[2])
+    np.testing.assert_allclose(across, [[9, 33.5], [99, 33.5]])
+    np.testing.assert_allclose(upright, [[54, 17], [54, 50]])
+
+
+@pytest.mark.parametrize("x", ["round", "messages"])
+def test_an_entry_whose_runs_all_failed_is_still_named(result, x):
+    figure = plot(result.sel(seed=3), "regret", x=x, per="round")
+    figure.savefig(io.BytesIO())
+    assert legend_texts(*figure.legends) == ["A", "B (1 of 1 runs failed)"]
+
+
+def test_a_selection_and_the_trade_off_keep_the_colours(swept_result):
+    whole, part, trade_off = (Figure().subplots() for _ in range(3))
+    plot(swept_result, ax=whole)
+    plot(swept_result.sel(algorithm=["OFUL", "F(alpha=1)"]), ax=part)
+    plot(swept_result.sel(algorithm="OFUL"), x="bits", ax=trade_off)
+    assert all(look(line) == look(lines(whole)[name]) for name, line in lines(part).items())
+    assert lines(trade_off)["OFUL"].get_color() == lines(whole)["OFUL"].get_color()
+
+
+def test_panels_of_different_results_share_colours(make_result):
+    figure = Figure()
+    left, right = (half.subplots() for half in figure.subfigures(1, 2))
+    plot(make_result({"A": ([1], 0), "B": ([1], 0)}), ax=left)
+    assert plot(make_result({"C": ([1], 0), "B": ([1], 0)}), ax=right) is figure
+    assert look(lines(left)["B"]) == look(lines(right)["B"])
+    assert lines(left)["A"].get_color() != lines(right)["C"].get_color()
+
+
+def test_chosen_colours(swept_result):
+    ax = Figure().subplots()
+    plot(swept_result, x="messages", colors={"F": "grey", "Mine": "red"}, ax=ax)
+    assert [lines(ax)[name].get_color() for name in ("F", "Mine")] == ["grey", "red"]
+
+
+@pytest.mark.parametrize("one_sweep", [False, True])
+def test_many_long_labels_stay_distinct_and_on_the_page(make_result, one_sweep):
+    entries = {f"{'a very long label ' * 5}{i}": ([i], 0) for i in range(20)}
+    result = make_result(entries, families=dict.fromkeys(entries, "F") if one_sweep else None)
+    figure = plot(result, "regret")
+    figure.draw_without_rendering()
+    assert len({look(line)[:2] for line in figure.axes[0].get_lines()}) == 20
+    legend = figure.legends[0].get_window_extent()
+    assert all(figure.bbox.contains(*corner) for corner in legend.corners())
+    assert not legend.overlaps(figure.axes[0].bbox)
+
+
+@pytest.mark.parametrize("x", ["round", "messages"])
+def test_labels_stay_text(make_result, x):
+    labels = ["_private", r"$\nonsense^$", "50% & $5", "back\\slash"]
+    ax = Figure().subplots()
+    plot(make_result({label: ([1, 2], 8) for label in labels}), x=x, ax=ax)
+    ax.figure.savefig(io.BytesIO(), format="pdf")
+    assert legend_texts(ax.get_legend()) == labels
+
+
+@pytest.mark.parametrize("name", ["x", "y", "per", "error", "ax"])
+def test_plot_refuses(result, name):
+    with pytest.raises(ValueError, match=f"^{name} must be"):
+        plot(result, **{name: "nonsense"})

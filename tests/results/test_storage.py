@@ -1,0 +1,130 @@
+import pickle
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+
+from fedjax_bandits.results.statistics import summary
+from fedjax_bandits.results.storage import load, save
+
+VERSION_1 = Path(__file__).with_name("version1.nc")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "result.nc"
+
+
+def test_round_trip(make_result, path):
+    entries = {"größe 群 $_\\": ([0.1, 2], 8), "nan": ([3, 4], 8), "": ([5, 6], 8)}
+    result = make_result(entries, failed=[("nan", 0)], swept={"alpha": [1, np.inf, np.nan]})
+    result["bits"][0, 0, 0, 0] = 2**62 + 1
+    save(result, path)
+    loaded = load(path)
+    path.write_bytes(b"")  # all of it must be in memory by now
+    xr.testing.assert_identical(loaded, result)
+    assert all(loaded[name].dtype == result[name].dtype for name in result.variables)
+
+
+def test_a_selection_round_trips(result, path):
+    selection = result.sel(algorithm="B", seed=3)
+    save(selection, path)
+    xr.testing.assert_identical(load(path), selection)
+
+
+def test_version_1_still_loads():
+    result = load(VERSION_1)
+    assert result.attrs["format_version"] == 1
+    assert result["family"].values.tolist() == ["F", "F", "Isolated"]
+    np.testing.assert_array_equal(result["alpha"], [0.5, 2, np.nan])
+    assert summary(result)[["regret", "messages", "failed"]].to_dict("index") == {
+        "F(alpha=0.5)": {"regret": 3, "messages": 80, "failed": 0},
+        "F(alpha=2)": {"regret": 6, "messages": 16, "failed": 1},
+        "Isolated": {"regret": 21, "messages": 0, "failed": 0},
+    }
+
+
+def test_an_earlier_result_is_replaced_only_on_request(result, path):
+    save(result, path)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        save(result.sel(seed=[0]), path)
+    assert load(path).sizes["seed"] == 4
+    save(load(path).sel(seed=[0]), path, overwrite=True)
+    assert load(path).sizes["seed"] == 1
+
+
+def test_a_failed_write_leaves_the_earlier_file_whole(result, path, monkeypatch):
+    def fill_the_disk(self, target, **options):
+        Path(target).write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    save(result, path)
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        save(result, path, overwrite=True)
+    xr.testing.assert_identical(load(path), result)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_save_refuses_what_would_not_load(result, path):
+    for wrong in (summary(result), result[["regret"]], result.drop_attrs()):
+        with pytest.raises(ValueError, match="result must be"):
+            save(wrong, path)
+    with pytest.raises(ValueError, match="is a folder"):
+        save(result, path.parent, overwrite=True)
+    assert not list(path.parent.iterdir())
+
+
+def test_a_newer_version_is_refused_whatever_its_layout(path):
+    with h5py.File(path, "w") as file:
+        file.attrs["format_version"] = 2
+        file["curves"] = np.zeros((2, 3))
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        load(path)
+
+
+@pytest.mark.parametrize("kept", [0, 4, 20, 5000, -1])
+def test_a_cut_off_file_is_refused(path, kept):
+    path.write_bytes(VERSION_1.read_bytes()[:kept])
+    with pytest.raises(ValueError, match="cut off"):
+        load(path)
+
+
+def test_a_damaged_number_is_noticed(result, path):
+    save(result, path)
+    with h5py.File(path) as file:
+        start = file["regret"].id.get_chunk_info(0).byte_offset
+    content = bytearray(path.read_bytes())
+    content[start + 8] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+
+
+def _netcdf(**attrs):
+    return lambda path: xr.Dataset({"rain": ("day", [1.0])}, attrs=attrs).to_netcdf(
+        path, engine="h5netcdf"
+    )
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: path.write_text("algorithm,regret\nA,1\n"),
+        lambda path: path.write_bytes(pickle.dumps({"regret": 1})),
+        _netcdf(),
+        _netcdf(format_version="one"),
+        _netcdf(format_version=1),
+    ],
+)
+def test_a_foreign_file_is_refused(path, write):
+    write(path)
+    with pytest.raises(ValueError, match="not a result saved by fedjax_bandits"):
+        load(path)
+
+
+def test_a_missing_file_is_named(path):
+    with pytest.raises(FileNotFoundError, match=r"result\.nc"):
+        load(path)
