@@ -1,0 +1,99 @@
+"""A fast JAX simulator for federated and distributed contextual linear bandits."""
+
+import importlib
+import importlib.metadata
+from typing import TYPE_CHECKING, Any
+
+from fedjax_bandits import arrivals, envs, kernels
+from fedjax_bandits.algorithms.async_linucb import AsyncLinUCB
+from fedjax_bandits.algorithms.dislinucb import DisLinUCB
+from fedjax_bandits.algorithms.fedlinucb import FedLinUCB
+from fedjax_bandits.algorithms.learner import SelfNormalized
+from fedjax_bandits.algorithms.linucb import LinUCB
+from fedjax_bandits.algorithms.most_popular import MostPopular
+from fedjax_bandits.algorithms.oful import OFUL, Isolated
+from fedjax_bandits.algorithms.uniform_random import UniformRandom
+from fedjax_bandits.algorithms.upload_rules import DeterminantRule, Unsent, UploadRule
+from fedjax_bandits.components import component, static
+from fedjax_bandits.interfaces import (
+    Algorithm,
+    Arrivals,
+    DecisionPool,
+    Draw,
+    Environment,
+    Offer,
+    Problem,
+    Pull,
+    Traffic,
+)
+from fedjax_bandits.simulation.rollout import Rollout, rollout
+from fedjax_bandits.simulation.sweeps import sweep
+
+if TYPE_CHECKING:
+    from fedjax_bandits.results.plots import plot
+    from fedjax_bandits.results.statistics import compare, summary
+    from fedjax_bandits.results.storage import load, save
+    from fedjax_bandits.results.tables import table
+    from fedjax_bandits.simulation.simulate import simulate
+
+# These need table and plotting libraries, which users of the kernels should not have to load.
+_LAZY = {
+    "compare": "results.statistics",
+    "load": "results.storage",
+    "plot": "results.plots",
+    "save": "results.storage",
+    "simulate": "simulation.simulate",
+    "summary": "results.statistics",
+    "table": "results.tables",
+}
+
+__version__ = importlib.metadata.version("fedjax-bandits")
+
+__all__ = [
+    "OFUL",
+    "Algorithm",
+    "Arrivals",
+    "AsyncLinUCB",
+    "DecisionPool",
+    "DeterminantRule",
+    "DisLinUCB",
+    "Draw",
+    "Environment",
+    "FedLinUCB",
+    "Isolated",
+    "LinUCB",
+    "MostPopular",
+    "Offer",
+    "Problem",
+    "Pull",
+    "Rollout",
+    "SelfNormalized",
+    "Traffic",
+    "UniformRandom",
+    "Unsent",
+    "UploadRule",
+    "arrivals",
+    "compare",
+    "component",
+    "envs",
+    "kernels",
+    "load",
+    "plot",
+    "rollout",
+    "save",
+    "simulate",
+    "static",
+    "summary",
+    "sweep",
+    "table",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""One published algorithm a file, and the steps that they share."""

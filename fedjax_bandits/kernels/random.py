@@ -33,9 +33,8 @@ def bits(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
 ) -> UInt32[Array, "..."]:
     """Return the random words of draw `index`. Streams 0 to 15 of one key are independent."""
-    size = math.prod(shape)
-    lanes = jnp.arange((size + 1) // 2, dtype=jnp.uint32) + jnp.uint32(stream << 28)
-    return jnp.concatenate(threefry(key, index, lanes))[:size].reshape(shape)
+    lanes = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return threefry(key, index, lanes + jnp.uint32(stream << 28))[0]
 
 
 def to_unit(words: UInt32[Array, "..."]) -> Float32[Array, "..."]:

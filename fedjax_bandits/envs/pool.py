@@ -1,0 +1,182 @@
+"""Problems whose decision sets come from a finite pool that the agents know."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from fedjax_bandits import validation
+from fedjax_bandits.components import component, normalise, static
+from fedjax_bandits.interfaces import DecisionPool, Draw, Environment
+from fedjax_bandits.kernels import random
+from fedjax_bandits.kernels.linalg import inner
+from fedjax_bandits.kernels.stacks import take
+
+
+class PoolInstance(NamedTuple):
+    """One seed's pool. An `agents` axis of length 1 stands for all agents."""
+
+    features: Float[Array, "sets arms dim"]
+    means: Float[Array, "agents sets arms"]
+    available: Array | None = None  # [sets, arms]; None: every arm
+    probabilities: Array | None = None  # [agents, sets]; None: uniform
+
+
+class PoolEnvironment(Environment):
+    """Draws a set for each pull, and adds Gaussian noise. A subclass builds the instance."""
+
+    noise_std: float
+
+    @property
+    def fixed(self) -> bool:
+        """Whether each agent always meets the same set, even in a pool of several."""
+        return False
+
+    @abc.abstractmethod
+    def init(self, key: PRNGKeyArray, agents: int) -> PoolInstance: ...
+
+    def draw(self, instance: PoolInstance, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
+        if instance.probabilities is None:
+            index = random.integer(key, pull, len(instance.features))
+        else:
+            cumulative = jnp.cumsum(instance.probabilities.astype(jnp.float32), axis=1)
+            index = random.categorical(random.bits(key, pull), _own_row(cumulative, agent))
+        features, available = take((instance.features, instance.available), index)
+        means = take(instance.means, (agent if len(instance.means) > 1 else 0, index))
+        noise = self.noise_std * random.normal(key, pull, stream=1)
+        return Draw(features, means, means + noise, available, {"set": index})
+
+    def pool(self, instance: PoolInstance, agents: int) -> DecisionPool:
+        sets, arms, _ = instance.features.shape
+        available = True if instance.available is None else instance.available
+        probabilities = 1 / sets if instance.probabilities is None else instance.probabilities
+        return DecisionPool(
+            instance.features,
+            jnp.broadcast_to(available, (sets, arms)),
+            jnp.broadcast_to(probabilities, (agents, sets)),
+            fixed=self.fixed or sets == 1,
+        )
+
+
+@component
+class Pool(PoolEnvironment):
+    """The synthetic problem of Amani et al. (2023).
+
+    Each seed draws theta and `sets` decision sets, all uniform on the unit sphere. Each pull
+    meets a uniform draw from that pool, so `sets=1` is a fixed arm set.
+    """
+
+    dim: int = static()
+    arms: int = static()
+    sets: int = static(100)
+    noise_std: float = 0.1
+
+    def __post_init__(self) -> None:
+        validation.count("dim", self.dim)
+        validation.count("arms", self.arms)
+        validation.count("sets", self.sets)
+        validation.non_negative("noise_std", self.noise_std)
+
+    def init(self, key: PRNGKeyArray, agents: int) -> PoolInstance:
+        theta = unit_vectors(key, 0, (self.dim,))
+        features = unit_vectors(key, 1, (self.sets, self.arms, self.dim))
+        return PoolInstance(features, inner(features, theta)[None])
+
+    @staticmethod
+    def from_arrays(
+        sets: ArrayLike,
+        theta: ArrayLike,
+        *,
+        probabilities: ArrayLike | None = None,
+        noise_std: float = 0.1,
+        available: ArrayLike | None = None,
+        theta_per: str | None = None,
+    ) -> "GivenPool":
+        """Build a pool that is the same for every seed.
+
+        Args:
+            sets: Features, `[sets, arms, dim]`.
+            theta: `[dim]` if shared, else `[arms, dim]` or `[agents, dim]`.
+            probabilities: Weights of the sets, `[sets]` or `[agents, sets]`; uniform by default.
+            noise_std: The standard deviation of the Gaussian noise.
+            available: `[sets, arms]`, true for the arms that may be chosen.
+            theta_per: `"arm"` or `"agent"`. Needed only if the shape of `theta` allows both.
+        """
+        return GivenPool(sets, theta, probabilities, noise_std, available, theta_per)
+
+
+@component
+class GivenPool(PoolEnvironment):
+    """What `Pool.from_arrays` returns."""
+
+    sets: Any
+    theta: Any
+    probabilities: Any
+    noise_std: float
+    available: Any
+    theta_per: str | None = static()
+    one_set_each: bool = static(False)
+
+    def __post_init__(self) -> None:
+        validation.non_negative("noise_std", self.noise_std)
+        sets = validation.array("sets", self.sets, sets=None, arms=None, dim=None)
+        count, arms, dim = sets.shape
+        rows: dict[str, int | None] = {}
+        if self.theta_per is not None:
+            validation.one_of("theta_per", self.theta_per, ("arm", "agent"))
+            rows = {"arms": arms} if self.theta_per == "arm" else {"agents": None}
+        elif np.ndim(self.theta) > 1:
+            rows = {"rows": None}
+        normalise(self, sets=sets, theta=validation.array("theta", self.theta, **rows, dim=dim))
+        if self.available is not None:
+            available = validation.arm_mask("available", self.available, sets=count, arms=arms)
+            normalise(self, available=available)
+        if self.probabilities is not None:
+            rows = {"agents": None} if np.ndim(self.probabilities) > 1 else {}
+            weights = validation.weights("probabilities", self.probabilities, **rows, sets=count)
+            fixed = isinstance(weights, np.ndarray) and bool((weights.max(axis=-1) == 1).all())
+            normalise(self, probabilities=weights, one_set_each=fixed)
+
+    @property
+    def fixed(self) -> bool:
+        return self.one_set_each
+
+    @property
+    def per_arm(self) -> bool:
+        fits = self.theta.ndim == 2 and len(self.theta) == self.sets.shape[1]
+        return fits and self.theta_per != "agent"
+
+    def check(self, agents: int, pulls: int) -> None:
+        if self.per_arm and self.theta_per is None and len(self.theta) == agents > 1:
+            raise ValueError(
+                f"theta has {agents} rows, as many as both the arms and the agents; "
+                "say theta_per='arm' or theta_per='agent'"
+            )
+        by_agent = {
+            "probabilities": self.probabilities,
+            "theta": None if self.per_arm else self.theta,
+        }
+        for name, rows in by_agent.items():
+            if np.ndim(rows) == 2 and len(rows) != agents:
+                raise ValueError(f"{name} has {len(rows)} rows, but there are {agents} agents")
+
+    def init(self, key: PRNGKeyArray, agents: int) -> PoolInstance:
+        sets, theta, available, weights = jax.tree.map(
+            jnp.asarray, (self.sets, self.theta, self.available, self.probabilities)
+        )
+        theta = theta[None, None] if self.per_arm else theta.reshape(-1, 1, 1, sets.shape[-1])
+        weights = None if weights is None else jnp.atleast_2d(weights)
+        return PoolInstance(sets, inner(sets, theta), available, weights)
+
+
+def unit_vectors(key: PRNGKeyArray, index: int, shape: tuple[int, ...]) -> Array:
+    """Draw vectors that are uniform on the unit sphere, along the last axis."""
+    vectors = random.normal(key, index, shape).astype(float)
+    return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def _own_row(rows: Array, agent: Array) -> Array:
+    return take(rows, agent if len(rows) > 1 else 0)

@@ -1,0 +1,63 @@
+"""The synthetic problem of He et al. (2022)."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from fedjax_bandits import validation
+from fedjax_bandits.components import component, normalise, static
+from fedjax_bandits.interfaces import Draw, Environment
+from fedjax_bandits.kernels import random
+from fedjax_bandits.kernels.linalg import inner
+
+
+@component
+class UniformBox(Environment):
+    """Fresh arms at each pull, uniform on [-1/sqrt(dim), 1/sqrt(dim)]^dim, with Gaussian noise.
+
+    Args:
+        theta: `"ones"` for equal entries, or `"random"` for a draw from the same cube for each
+            seed, both of unit length; or an array of `dim` numbers, used as it is.
+    """
+
+    dim: int = static()
+    arms: int = static()
+    noise_std: float = 0.3
+    theta: str | ArrayLike = "ones"
+
+    def __post_init__(self) -> None:
+        validation.count("dim", self.dim)
+        validation.count("arms", self.arms)
+        validation.non_negative("noise_std", self.noise_std)
+        if isinstance(self.theta, str):
+            validation.one_of("theta", self.theta, ("ones", "random"))
+        else:
+            normalise(self, theta=validation.array("theta", self.theta, dim=self.dim))
+
+    def init(self, key: PRNGKeyArray, agents: int) -> Array:
+        if not isinstance(self.theta, str):
+            return jnp.asarray(self.theta)
+        drawn = _box(key, 0, self.dim, 1)[0].astype(float)
+        theta = jnp.ones(self.dim) if self.theta == "ones" else drawn
+        return theta / jnp.linalg.norm(theta)
+
+    def draw(self, instance: Array, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
+        # Without the barrier, XLA draws the features a second time for the means.
+        features = jax.lax.optimization_barrier(_box(key, pull, self.dim, self.arms))
+        means = inner(features, instance)
+        return Draw(features, means, means + self.noise_std * random.normal(key, pull, stream=1))
+
+    def set_sampler(self, instance: Array) -> Callable[[PRNGKeyArray], Array]:
+        return jax.tree_util.Partial(_sampler(self.dim, self.arms))
+
+
+def _box(key: PRNGKeyArray, index: ArrayLike, dim: int, arms: int) -> Array:
+    return (random.uniform(key, index, (arms, dim)) - 0.5) * (2 / dim**0.5)
+
+
+@functools.cache  # one function for each size, so that equal problems have equal structure
+def _sampler(dim: int, arms: int) -> Callable[[PRNGKeyArray], Array]:
+    return lambda key: _box(key, 0, dim, arms).astype(float)

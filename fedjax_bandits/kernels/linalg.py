@@ -1,0 +1,35 @@
+"""Small dense products in full precision: GPUs default to TF32, and TPUs to bfloat16."""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+matmul = functools.partial(jnp.matmul, precision="highest")
+einsum = functools.partial(jnp.einsum, precision="highest")
+
+# Up to this length, a sum written out term by term fuses into its neighbours and beats a call.
+UNROLLED = 6
+
+
+def on_cpu() -> bool:
+    """Guess where traced code will run. It only picks among forms that work everywhere."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
+def inner(left: Float[Array, "*batch n"], right: Float[Array, "*batch n"]) -> Array:
+    """Return the sum of products along the last axis, broadcasting the others."""
+    length = left.shape[-1]
+    if length > UNROLLED:
+        return jnp.sum(left * right, axis=-1)
+    return functools.reduce(operator.add, (left[..., i] * right[..., i] for i in range(length)))
+
+
+def inverse_factor(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
+    """Return an upper triangular W with W W' = matrix^-1; NaN unless it is positive definite."""
+    lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.scipy.linalg.solve_triangular(lower, identity, lower=True).T

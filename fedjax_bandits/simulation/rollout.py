@@ -1,0 +1,140 @@
+"""One run as a pure function."""
+
+import itertools
+import numbers
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from fedjax_bandits import validation
+from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.simulation.driver import Report, Run, play_block, start_run
+from fedjax_bandits.simulation.totals import read_ledger
+from fedjax_bandits.simulation.world import block_count, draw_block, make_world
+
+_MOST_PULLS = 2**31 - 2**20  # pulls are indexed in 32 bits, and the last block may overhang
+
+
+class Rollout(NamedTuple):
+    """One run. Curves are cumulative; traffic's last axis is up, down, peer."""
+
+    rounds: Int[Array, " records"]
+    regret: Float[Array, " records"]  # NaN if the run failed
+    reward: Float[Array, " records"]
+    pulls: Int[Array, " records"]
+    messages: Float[Array, "records 3"]  # floats, since 32-bit integers would overflow
+    scalars: Float[Array, "records 3"]
+    bits: Float[Array, "records 3"]
+    arms: Int[Array, "records width"]  # played in each recorded round; -1 for an empty slot
+    failed: Bool[Array, ""]
+    failed_round: Int[Array, ""]  # where the failure was noticed; 0 if none
+    rounding_risk: Float[Array, ""]  # above 0.01, rounding may have spoilt the run
+    state: Any
+
+
+def rollout(
+    algorithm: Algorithm,
+    env: Environment,
+    arrivals: Arrivals,
+    key: PRNGKeyArray,
+    *,
+    rounds: int,
+    record: int | Iterable[int] = 200,
+) -> Rollout:
+    """Play one run, in the caller's JAX precision. It works under `jit`, `vmap` and `shard_map`.
+
+    `jax.random.key(s)` gives the run that `simulate` gives for seed s. `record` is a count of
+    evenly spread rounds, or a list of rounds counted from 1; the last round is always kept.
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
+    >>> run = lambda key: fb.rollout(fb.OFUL(), env, arrivals, key, rounds=500, record=10)
+    >>> jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), 20)).regret.shape
+    (20, 10)
+    """
+    check_setting({"algorithm": algorithm}, env, arrivals, rounds)
+    return _rollout(algorithm, env, arrivals, key, recorded_rounds(record, rounds), int(rounds))
+
+
+def check_setting(algorithms: dict[str, Algorithm], env: Any, arrivals: Any, rounds: int) -> None:
+    """Refuse what cannot run, without compiling anything."""
+    validation.instance("env", env, Environment, "envs.UniformBox(dim=5, arms=10)")
+    validation.instance("arrivals", arrivals, Arrivals, "arrivals.Uniform(agents=10)")
+    for label, algorithm in algorithms.items():
+        validation.instance(label, algorithm, Algorithm, "FedLinUCB()")
+    for part in (env, arrivals, *algorithms.values()):
+        for leaf in jax.tree.leaves(part):
+            if not isinstance(leaf, numbers.Number | np.ndarray | np.generic | jax.Array):
+                raise ValueError(
+                    f"{type(part).__name__}: JAX cannot trace a {type(leaf).__name__}; decorate "
+                    "your class with @component, and declare other such fields static()"
+                )
+    validation.count("rounds", rounds)
+    if rounds * arrivals.width > _MOST_PULLS:
+        raise ValueError(f"rounds={rounds} makes over {_MOST_PULLS:,} pulls, the most in one run")
+    env.check(arrivals.agents, arrivals.most_pulls(rounds))
+    problem = jax.eval_shape(
+        lambda *setting: make_world(*setting, jax.random.key(0), int(rounds)).problem, env, arrivals
+    )
+    for algorithm in algorithms.values():
+        algorithm.check(problem, arrivals)
+
+
+def recorded_rounds(record: int | Iterable[int], rounds: int) -> np.ndarray:
+    if not isinstance(record, Iterable):
+        validation.count("record", record)
+        count = min(record, rounds)
+        return (-(-np.arange(1, count + 1) * rounds // count)).astype(np.int32)
+    listed = list(record)
+    for round in listed:
+        validation.count("each round in record", round)
+        if round > rounds:
+            raise ValueError(f"record holds round {round}, past rounds={rounds}")
+    return np.unique(np.fromiter(itertools.chain(listed, [rounds]), np.int32))
+
+
+def traffic_of(report: Report, dtype: Any) -> dict[str, Any]:
+    """Return the traffic curves of JAX or NumPy reports, with any leading axes."""
+    pulls = report.curves.pulls.astype(dtype)[..., None, None]
+    steady = pulls * read_ledger(report.ledger_per_pull, dtype)[..., None, :, :]
+    total = read_ledger(report.curves.ledger, dtype) + steady
+    return {name: total[..., row, :] for row, name in enumerate(("messages", "scalars", "bits"))}
+
+
+@jax.jit(static_argnames="rounds")
+def _rollout(
+    algorithm: Algorithm,
+    env: Environment,
+    arrivals: Arrivals,
+    key: Array,
+    record: Array,
+    rounds: int,
+) -> Rollout:
+    world = make_world(env, arrivals, key, rounds)
+
+    def next_block(carry: tuple[Run, Array], index: Array) -> tuple[tuple[Run, Array], None]:
+        run, pulls = carry
+        block = draw_block(world, index, pulls)
+        run = play_block(algorithm, world.problem, run, block, pulls, record)
+        return (run, pulls + block.active.sum(dtype=jnp.int32)), None
+
+    start = (start_run(algorithm, world, len(record)), jnp.int32(0))
+    blocks = jnp.arange(block_count(world.problem), dtype=jnp.int32)
+    (run, _), _ = jax.lax.scan(next_block, start, blocks)
+    report, failed = run.report, run.report.failed_round > 0
+    return Rollout(
+        rounds=record,
+        regret=jnp.where(failed, jnp.nan, report.curves.regret),
+        reward=jnp.where(failed, jnp.nan, report.curves.reward),
+        pulls=report.curves.pulls,
+        **traffic_of(report, float),
+        arms=report.curves.arms,
+        failed=failed,
+        failed_round=report.failed_round,
+        rounding_risk=report.risk,
+        state=run.state,
+    )

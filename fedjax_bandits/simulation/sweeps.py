@@ -1,0 +1,118 @@
+"""Grids of settings, and the grouping that lets them share one compiled program."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from fedjax_bandits import validation
+from fedjax_bandits.interfaces import Algorithm
+
+
+class SweptLabel(str):
+    """A label that remembers its place in a sweep, even when dicts are merged."""
+
+    family: str
+    values: dict[str, Any]
+
+
+def sweep(
+    algorithm: Algorithm, name: str | None = None, /, **values: Iterable[Any]
+) -> dict[str, Algorithm]:
+    """Vary settings over a grid. Entries that differ only in numbers share one compile.
+
+    A keyword names a setting of the algorithm or of one of its parts, such as its upload rule.
+    If several share a name, give the path, as in `**{"upload.alpha": [1, 2]}`. `name` replaces
+    the class name in the labels, to tell two sweeps of one class apart.
+
+    >>> import fedjax_bandits as fb
+    >>> list(fb.sweep(fb.FedLinUCB(), alpha=[0.5, 2]))
+    ['FedLinUCB(alpha=0.5)', 'FedLinUCB(alpha=2)']
+    """
+    validation.instance("algorithm", algorithm, Algorithm, "FedLinUCB()")
+    if not values:
+        raise ValueError("sweep needs a setting to vary, such as alpha=[0.5, 1, 2]")
+    paths = [_path_to(algorithm, setting) for setting in values]
+    entries: dict[str, Algorithm] = {}
+    for point in itertools.product(*itertools.starmap(_grid_axis, values.items())):
+        family, place = name or type(algorithm).__name__, dict(zip(values, point, strict=True))
+        label = SweptLabel(f"{family}({', '.join(f'{k}={_show(v)}' for k, v in place.items())})")
+        if label in entries:
+            raise ValueError(f"the sweep holds {label} twice")
+        label.family, label.values = family, place
+        entries[label] = _replace(algorithm, dict(zip(paths, point, strict=True)))
+    return entries
+
+
+def group_alike(algorithms: dict[str, Algorithm]) -> list[list[str]]:
+    """Group the labels of algorithms that differ only in the values of their leaves."""
+    groups: dict[Any, list[str]] = {}
+    for label, algorithm in algorithms.items():
+        leaves, structure = jax.tree.flatten(algorithm)
+        groups.setdefault((structure, tuple(map(np.shape, leaves))), []).append(label)
+    return list(groups.values())
+
+
+def swept_values(algorithms: dict[str, Algorithm]) -> dict[str, list[float]]:
+    """Return each number that a sweep varied, or that tells alike entries apart, by entry."""
+    places = {label: dict(getattr(label, "values", {})) for label in algorithms}
+    for group in group_alike(algorithms):
+        unswept = [label for label in group if not places[label]]
+        columns = zip(*(jax.tree.leaves_with_path(algorithms[x]) for x in unswept), strict=True)
+        for column in columns:
+            if len({repr(leaf) for _, leaf in column}) > 1:
+                for label, (path, leaf) in zip(unswept, column, strict=True):
+                    places[label][jax.tree_util.keystr(path[-1:], simple=True)] = leaf
+    numeric = [{k: v for k, v in place.items() if _is_number(v)} for place in places.values()]
+    names = dict.fromkeys(itertools.chain(*numeric))
+    return {name: [float(place.get(name, math.nan)) for place in numeric] for name in names}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _grid_axis(setting: str, values: Any) -> list[Any]:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str)
+    listed = [v.item() if hasattr(v, "item") else v for v in values] if is_list else []
+    if not listed:
+        raise ValueError(f"{setting} must be a list of values to sweep, got {values!r}")
+    return listed
+
+
+def _show(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _paths(part: Any) -> Iterator[tuple[str, ...]]:
+    if dataclasses.is_dataclass(part):
+        for field in dataclasses.fields(part):
+            yield (field.name,)
+            yield from ((field.name, *rest) for rest in _paths(getattr(part, field.name)))
+
+
+def _path_to(algorithm: Algorithm, setting: str) -> tuple[str, ...]:
+    paths = {".".join(path): path for path in _paths(algorithm)}
+    if setting in paths:
+        return paths[setting]
+    matches = [dotted for dotted, path in paths.items() if path[-1] == setting]
+    if len(matches) > 1:
+        raise ValueError(f"{setting} could be any of {', '.join(matches)}; give the whole path")
+    if not matches:
+        validation.one_of(f"a swept setting of {type(algorithm).__name__}", setting, paths)
+    return paths[matches[0]]
+
+
+def _replace(part: Any, changes: dict[tuple[str, ...], Any]) -> Any:
+    """Rebuild through the constructors, so that each value is checked."""
+    if () in changes:
+        return changes[()]
+    fields = {
+        name: _replace(getattr(part, name), {p[1:]: v for p, v in changes.items() if p[0] == name})
+        for name, *_ in changes
+    }
+    return dataclasses.replace(part, **fields)
