@@ -1,6 +1,8 @@
 """A labelled table as a bandit: each class is an arm, and the right one pays 1."""
 
 import dataclasses
+import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +12,11 @@ from jaxtyping import Array, Float32, Int, Int32, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
+from fedjax_bandits.envs import columns, tables
 from fedjax_bandits.interfaces import Draw, Environment
 from fedjax_bandits.kernels import random
+
+MAX_CLASSES = 1000
 
 
 @component
@@ -22,7 +27,7 @@ class _Labels:
     classes: tuple[Any, ...] = static()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.classes, dtype)[self.codes]
+        return np.fromiter(self.classes, object)[self.codes]
 
 
 class _Split(NamedTuple):
@@ -36,7 +41,26 @@ class _Split(NamedTuple):
 
 @component
 class Classification(Environment):
-    """A classification data set as a bandit, with one arm and one model for each class."""
+    """A classification data set as a bandit, with one arm and one model for each class.
+
+    Each pull shows one row to every arm, and the arm of the row's class pays 1. So regret
+    counts mistakes. Each seed shuffles the rows, and again on each pass.
+
+    Args:
+        features: An array `[rows, dim]`, or a DataFrame, whose text columns are one-hot encoded.
+        labels: One label of any type for each row, or the name of a column of the DataFrame.
+        passes: How many times the rows may be shown. A longer run is refused.
+        standardize: Give each column mean 0 and variance 1, unless it holds only 0 and 1.
+        unit_length: Scale each row to length 1, after any standardising.
+        dirichlet: Give each agent its own mix of classes, drawn from a Dirichlet distribution
+            whose mean is the mix of the whole data and whose parameters average this number.
+            Smaller is more uneven. A pull then draws a class from the agent's mix, and a row
+            of that class with replacement.
+
+    >>> import fedjax_bandits as fb
+    >>> fb.envs.Classification([[1, 0], [0, 2], [1, 1]], ["cat", "dog", "cat"]).classes
+    ('cat', 'dog')
+    """
 
     features: Any
     labels: Any
@@ -55,17 +79,83 @@ class Classification(Environment):
             validation.number(
                 "dirichlet", self.dirichlet, lambda v: 1e-6 <= v <= 1e6, "between 1e-6 and 1e6"
             )
-        features = validation.array("features", self.features, rows=None, dim=None)
-        classes, codes = np.unique(np.asarray(self.labels), return_inverse=True)
-        if codes.shape != (len(features),):
-            raise ValueError(f"labels must have shape [{len(features)}], got {list(codes.shape)}")
+        features, labels = self.features, self.labels
+        if hasattr(features, "iloc") and features.ndim == 2:
+            features, labels = _from_frame(features, labels)
+        if len(shape := getattr(features, "shape", ())) == 2:
+            columns.check_size(*shape)
+        features = validation.array("features", features, rows=None, dim=None)
         scaled = _standardized(features) if self.standardize else features
         normalise(
             self,
             features=features,
-            labels=_Labels(codes.astype(np.int32), tuple(classes.tolist())),
+            labels=_encode_labels(labels, len(features)),
             _scaled=_unit_rows(scaled) if self.unit_length else scaled,
         )
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        label: str | int,
+        drop: Sequence[str | int] = (),
+        as_text: Sequence[str | int] = (),
+        header: bool | None = None,
+        separator: str | None = None,
+        decimal: str = ".",
+        encoding: str = "utf-8",
+        quiet: bool = False,
+        passes: int = 1,
+        standardize: bool = False,
+        unit_length: bool = True,
+        dirichlet: float | None = None,
+    ) -> "Classification":
+        """Read a delimited text file, one-hot encode its text columns, and say what was read.
+
+        Args:
+            path: A file on this machine.
+            label: The column of labels: a name in any letter case, or a position from 0.
+            drop: Columns to leave out, such as an id.
+            as_text: Columns whose cells are categories exactly as written, even if numbers.
+            header: Whether a row names the columns. By default this is judged from the cells.
+            separator: By default a comma, semicolon, tab or bar, whichever the file uses.
+            decimal: The decimal mark, `"."` or `","`.
+            encoding: The file's text encoding.
+            quiet: Print nothing.
+
+        The other arguments are those of the class.
+        """
+        validation.flag("quiet", quiet)
+        table = tables.read(
+            path,
+            wanted=[label],
+            label=label,
+            header=header,
+            separator=separator,
+            decimal=decimal,
+            encoding=encoding,
+        )
+        target, found = table.find("label", label), table.with_text(as_text)
+        kept = sorted(set(range(len(found))) - {target} - table.find_all("drop", drop))
+        for position in kept:
+            if table.names and not table.names[position]:
+                # A saved index would give away the labels of a sorted file.
+                raise ValueError(
+                    f"{found[position].title} has no name in the first row; name it, remove that "
+                    f"row if it is a title, or pass drop=[{position}] if it numbers the rows"
+                )
+        env = cls(
+            columns.feature_matrix([found[position] for position in kept]),
+            _encode_labels(found[target].labels(), len(table.lines), found[target].title),
+            passes=passes,
+            standardize=standardize,
+            unit_length=unit_length,
+            dirichlet=dirichlet,
+        )
+        if not quiet:
+            print(_report(table, target, env, {i: found[i] for i in kept}))
+        return env
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -105,6 +195,67 @@ class Classification(Environment):
         context, arms = jnp.asarray(self._scaled)[row], len(self.classes)
         rewards = jax.nn.one_hot(jnp.asarray(self.labels.codes)[row], arms, dtype=context.dtype)
         return Draw(jnp.broadcast_to(context, (arms, len(context))), rewards, rewards)
+
+
+def _from_frame(frame: Any, labels: Any) -> tuple[np.ndarray, Any]:
+    """Return a DataFrame's features as an array, and the labels."""
+    if isinstance(labels, str | int):
+        target = columns.find("labels", labels, [str(name) for name in frame.columns])
+        frame, labels = frame.iloc[:, np.arange(frame.shape[1]) != target], frame.iloc[:, target]
+    if hasattr(labels, "iloc") and labels.ndim == 1:
+        if len(labels) == len(frame) and not labels.index.equals(frame.index):
+            raise ValueError(
+                "labels and features have different indexes; align them, or pass "
+                "labels.to_numpy() to pair them by position"
+            )
+        if labels.name in frame.columns and labels.equals(frame[labels.name]):
+            raise ValueError(
+                f"features still hold the labels, in column {labels.name!r}; drop it, or pass "
+                f"labels={labels.name!r}"
+            )
+        if isinstance(text := columns.of_series("labels", labels), columns.Column):
+            text.categories()  # refuses a gap, and one class under two spellings
+    if not len(frame):
+        raise ValueError("features has no rows")
+    return columns.feature_matrix(columns.of_frame(frame)), labels
+
+
+def _encode_labels(labels: Any, rows: int, name: str = "labels") -> _Labels:
+    if not isinstance(labels, _Labels):
+        classes, codes = columns.encode(name, labels)
+        labels = _Labels(codes, tuple(classes))
+    if len(labels.codes) != rows:
+        raise ValueError(f"{name} has {len(labels.codes):,} rows, but features has {rows:,}")
+    if not 2 <= len(labels.classes) <= MAX_CLASSES:
+        raise ValueError(
+            f"{name} must have 2 to {MAX_CLASSES:,} classes, got {len(labels.classes):,}, "
+            f"starting with {labels.classes[0]!r:.40}"
+        )
+    return labels
+
+
+def _report(
+    table: tables.Table, target: int, env: Classification, kept: dict[int, columns.Column]
+) -> str:
+    text = {position: column for position, column in kept.items() if not column.is_numeric()}
+    lines = [
+        str(table),
+        f"label: column {table.handle(target)}, with {_tally(env.labels)}",
+        f"features: {env.features.shape[1]}, from {len(kept) - len(text)} numeric and "
+        f"{len(text)} text columns",
+    ]
+    lines += [
+        f"{marker!r} is a category of its own in column {table.handle(position)}"
+        for position, column in text.items()
+        for marker in column.gap_markers()
+    ]
+    return "\n  ".join(lines)
+
+
+def _tally(labels: _Labels, most: int = 12) -> str:
+    sizes = zip(labels.classes[:most], np.bincount(labels.codes), strict=False)
+    listed = ", ".join(f"{name!r:.40} ({size:,})" for name, size in sizes)
+    return f"{len(labels.classes)} classes: {listed}{', ...' if labels.classes[most:] else ''}"
 
 
 def _shuffled_row(order: Array, key: PRNGKeyArray, pull: Array, passes: int) -> Array:

@@ -1,0 +1,274 @@
+"""Users' ratings of items as a bandit: each user is an agent, and a rating is a reward."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Int32, PRNGKeyArray, UInt32
+
+from fedjax_bandits import validation
+from fedjax_bandits.components import component, normalise, static
+from fedjax_bandits.envs import columns, factorisation, tables
+from fedjax_bandits.interfaces import Draw, Environment
+from fedjax_bandits.kernels import random
+
+MAX_RATINGS = 5_000_000
+MAX_ARMS = 1000
+MAX_DIM = 128
+_LARGEST_RATING = 1e6
+
+# The default order of a file's columns, and words by which a header can contradict it.
+_ROLES = {"user": ("user",), "item": ("item", "movie"), "rating": ("rating",)}
+
+
+class _Catalogue(NamedTuple):
+    """What is known of the items, and the ratings to serve, grouped by user."""
+
+    features: Float[Array, "items dim"]
+    popularity: Float[Array, " items"]
+    items: Int32[Array, " served"]
+    ratings: Float[Array, " served"]
+    starts: Int32[Array, " users"]
+    sizes: Int32[Array, " users"]
+
+
+@component
+class Ratings(Environment):
+    """Recommend to each user among items that they rated, and earn their rating.
+
+    Each user's ratings are split at random. One part is history, from which the items' features
+    are factorised and their popularity is counted. Only the other part is served, so no reward
+    has shaped what an algorithm sees. A pull offers `arms` distinct items of the user's served
+    part in random order, and masks the spare arms of a user who has fewer.
+
+    Agent i is the i-th user in sorted order of id. With fewer agents than `.agents`, each seed
+    takes that many users at random.
+
+    Args:
+        users: A user id of any type for each row, such as a column of a DataFrame.
+        items: An item id of any type for each row.
+        ratings: A number for each row. 0 is a rating like any other.
+        arms: The items offered in a pull.
+        dim: The features of an item: a constant, its bias, and `dim - 2` factors.
+        history: The share of each user's ratings that is history, rounded down.
+        seed: Fixes the split and the factorisation, which all the runs share.
+
+    >>> import fedjax_bandits as fb
+    >>> env = fb.envs.Ratings(["ann", "ann", "bo", "bo"], [1, 2, 1, 2], [5, 0, 4, 1], dim=3)
+    >>> env.agents, env.item_features.shape
+    (2, (2, 3))
+    """
+
+    users: Any
+    items: Any
+    ratings: Any
+    _: dataclasses.KW_ONLY
+    arms: int = static(10)
+    dim: int = static(8)
+    history: float = static(0.5)
+    seed: int = static(0)
+    _catalogue: _Catalogue = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        _count_between("arms", self.arms, 1, MAX_ARMS)
+        _count_between("dim", self.dim, 2, MAX_DIM)
+        _count_between("seed", self.seed, 0, 2**31 - 1)
+        validation.probability("history", self.history)
+        ratings = validation.array("ratings", self.ratings, rows=None)
+        _check_count(len(ratings))
+        users, items = (columns.encode(n, getattr(self, n))[1] for n in ("users", "items"))
+        if not len(users) == len(items) == len(ratings):
+            raise ValueError(
+                "users, items and ratings must have one length, got "
+                f"{len(users):,}, {len(items):,} and {len(ratings):,}"
+            )
+        _check_rows(users, items, ratings, lambda row: f"row {row}")
+        normalise(self, users=users, items=items, ratings=ratings, history=float(self.history))
+        normalise(self, _catalogue=self._build_catalogue())
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        user: str | int | None = None,
+        item: str | int | None = None,
+        rating: str | int | None = None,
+        as_text: Sequence[str | int] = (),
+        header: bool | None = None,
+        separator: str | None = None,
+        decimal: str = ".",
+        encoding: str = "utf-8",
+        quiet: bool = False,
+        arms: int = 10,
+        dim: int = 8,
+        history: float = 0.5,
+        seed: int = 0,
+    ) -> "Ratings":
+        """Read user, item, rating rows, as in MovieLens' files, and say what was read.
+
+        Args:
+            path: A file on this machine.
+            user: The column of users, by name or by position from 0. By default the first.
+            item: The column of items. By default the second.
+            rating: The column of ratings. By default the third.
+            as_text: Columns of ids to take exactly as written, so that 007 is not 7.
+
+        The other arguments are those of `Classification.from_file` and of the class.
+        """
+        validation.flag("quiet", quiet)
+        wanted = (user, item, rating)
+        table = tables.read(
+            path,
+            wanted=wanted,
+            header=header,
+            separator=separator,
+            decimal=decimal,
+            encoding=encoding,
+        )
+        _check_count(len(table.lines))
+        positions = _find_roles(table, wanted)
+        found = table.with_text(as_text)
+        users, items = (columns.encode("ids", found[i].identifiers())[1] for i in positions[:2])
+        ratings = dataclasses.replace(found[positions[2]], keep_as_text="").numbers()
+        _check_rows(users, items, ratings, lambda row: f"line {table.lines[row]} of {table.file}")
+        env = cls(users, items, ratings, arms=arms, dim=dim, history=history, seed=seed)
+        if not quiet:
+            handles = [table.handle(position) for position in positions]
+            served = len(env._catalogue.ratings)
+            print(
+                f"{table}\n  {env.agents:,} users (column {handles[0]}), "
+                f"{len(env.item_features):,} items (column {handles[1]}), "
+                f"ratings from {ratings.min():g} to {ratings.max():g} (column {handles[2]})\n"
+                f"  {len(ratings) - served:,} ratings are history, and {served:,} are served"
+            )
+        return env
+
+    @property
+    def agents(self) -> int:
+        """The number of users, which is the most agents that this can serve."""
+        return len(self._catalogue.sizes)
+
+    @property
+    def item_features(self) -> Float[Array, "items dim"]:
+        """The features of the items, in sorted order of id."""
+        return self._catalogue.features
+
+    def check(self, agents: int, pulls: int) -> None:
+        if agents > self.agents:
+            raise ValueError(
+                f"the arrivals have {agents:,} agents, but the ratings have only "
+                f"{self.agents:,} users; set agents={self.agents} or fewer"
+            )
+
+    def init(self, key: PRNGKeyArray, agents: int) -> Int32[Array, " agents"]:
+        users = jnp.arange(self.agents, dtype=jnp.int32)
+        return users if agents == self.agents else jax.random.permutation(key, users)[:agents]
+
+    def draw(
+        self, instance: Any, key: PRNGKeyArray, pull: Int[Array, ""], agent: Int[Array, ""]
+    ) -> Draw:
+        catalogue, user = jax.tree.map(jnp.asarray, self._catalogue), instance[agent]
+        size = catalogue.sizes[user]
+        available = jnp.arange(self.arms) < size
+        picks = _distinct_picks(random.bits(key, pull, (self.arms,)), size)
+        rows = catalogue.starts[user] + jnp.where(available, picks, picks[0])
+        items, rewards = catalogue.items[rows], catalogue.ratings[rows]
+        info = {"popularity": catalogue.popularity[items]}
+        return Draw(catalogue.features[items], rewards, rewards, available, info)
+
+    def _build_catalogue(self) -> _Catalogue:
+        # Sorting first makes the split independent of the order of the rows.
+        order = np.lexsort((self.items, self.users))
+        order = order[np.lexsort((_lottery(self.seed, len(order)), self.users[order]))]
+        users, items, ratings = self.users[order], self.items[order], self.ratings[order]
+        rated = np.bincount(users)
+        known = np.minimum(np.floor(rated * self.history + 1e-9).astype(int), rated - 1)
+        past = np.arange(len(users)) < (rated.cumsum() - rated + known)[users]
+        if not past.any():
+            raise ValueError(
+                f"history={self.history:g} leaves no rating to learn item features from, since "
+                f"no user has more than {rated.max()}; check the column of users, or raise history"
+            )
+        shape = (len(rated), int(items.max()) + 1)
+        features = factorisation.item_features(
+            users[past], items[past], ratings[past], shape=shape, dim=self.dim, seed=self.seed
+        )
+        popularity = np.bincount(items[past], minlength=shape[1]).astype(np.float64)
+        sizes = (rated - known).astype(np.int32)
+        starts = sizes.cumsum(dtype=np.int32) - sizes
+        served: Any = (features, popularity, items[~past], ratings[~past], starts, sizes)
+        return _Catalogue(*served)
+
+
+def _lottery(seed: int, rows: int) -> np.ndarray:
+    """Return random words. NumPy keeps a bit generator's raw stream the same in all versions."""
+    return np.random.PCG64(seed).random_raw(rows)
+
+
+def _distinct_picks(words: UInt32[Array, " arms"], size: Array) -> Int32[Array, " arms"]:
+    """Sample below `size` without replacement, in time that does not grow with `size`.
+
+    Pick j is drawn as a rank among the `size - j` values left, and the ranks are then decoded
+    as a Lehmer code. Picks from position `size` on mean nothing.
+    """
+    slots = jnp.arange(len(words), dtype=jnp.int32)
+    ranks = (words % jnp.maximum(size - slots, 1).astype(jnp.uint32)).astype(jnp.int32)
+
+    def skip_over(picks: Array, earlier: tuple[Array, Array]) -> tuple[Array, None]:
+        slot, rank = earlier
+        return picks + ((slots > slot) & (picks >= rank)), None
+
+    return jax.lax.scan(skip_over, ranks, (slots, ranks), reverse=True)[0]
+
+
+def _find_roles(table: tables.Table, wanted: Sequence[Any]) -> list[int]:
+    """Return the positions of the user, item and rating columns."""
+    names = [columns.fold(name) for name in table.names or ()]
+    positions = []
+    for default, ((role, words), given) in enumerate(zip(_ROLES.items(), wanted, strict=True)):
+        positions.append(table.find(role, default if given is None else given))
+        named = [i for i, name in enumerate(names) if name.startswith(words)]
+        if given is None and named and default not in named:
+            raise ValueError(
+                f"{role} is read from column {table.handle(default)} of {table.file} by default, "
+                f"but there is a column {table.handle(named[0])}; say which with user=, item= "
+                "and rating="
+            )
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"user, item and rating must be three columns, got positions {positions}")
+    return positions
+
+
+def _count_between(name: str, value: Any, least: int, most: int) -> None:
+    validation.count(name, value, least)
+    if value > most:
+        raise ValueError(f"{name} must be at most {most:,}, got {value:,}")
+
+
+def _check_count(rows: int) -> None:
+    if rows > MAX_RATINGS:
+        raise ValueError(f"there are {rows:,} ratings, and the limit is {MAX_RATINGS:,}")
+
+
+def _check_rows(
+    users: np.ndarray, items: np.ndarray, ratings: np.ndarray, place: Callable[[int], str]
+) -> None:
+    if abs(ratings[row := int(abs(ratings).argmax())]) > _LARGEST_RATING:
+        raise ValueError(
+            f"ratings must be at most {_LARGEST_RATING:,.0f} in size, got {ratings[row]:g} in "
+            f"{place(row)}; is that a timestamp or an id?"
+        )
+    # A pair rated twice could be both history and served.
+    pairs = users.astype(np.int64) * (int(items.max()) + 1) + items
+    order = np.argsort(pairs, kind="stable")
+    if (repeats := np.flatnonzero(np.diff(pairs[order]) == 0)).size:
+        first, second = order[repeats[0] : repeats[0] + 2]
+        raise ValueError(
+            f"a user rates the same item in {place(first)} and in {place(second)}; keep one "
+            "rating for each pair"
+        )
