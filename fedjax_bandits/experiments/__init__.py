@@ -1,0 +1,1 @@
+"""The papers' figures, experiment files, and the folder that their results go to."""
