@@ -1,6 +1,7 @@
 """Columns of a table as numbers or categories. What could be misread is refused."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Sequence
@@ -35,21 +36,19 @@ class Column:
     as_text: bool = False
     decimal: str = "."
 
-    def is_number(self, text: str) -> bool:
-        return _NUMBER[self.decimal].fullmatch(text) is not None
-
     def is_numeric(self) -> bool:
         """Whether the column is meant as numbers, even if some cells are spoilt."""
         if self.as_text:
             return False
-        quantity = np.array([is_quantity(text) for text in self.texts])
-        return bool(quantity.mean() >= 0.5 or quantity[self.codes].mean() >= 0.5)
+        # A sample will do: `numbers` checks every cell, and so many categories are refused.
+        quantity = np.array([is_quantity(text) for text in self.texts[: 4 * MAX_CATEGORIES]])
+        by_rows = np.average(quantity, weights=np.bincount(self.codes)[: len(quantity)])
+        return bool(quantity.mean() >= 0.5 or by_rows >= 0.5)
 
     def numbers(self) -> np.ndarray:
         """Return every row's number."""
-        for text in self.texts:
-            if not self.is_number(text):
-                self._refuse_word(text)
+        for text in itertools.filterfalse(_NUMBER[self.decimal].fullmatch, self.texts):
+            self._refuse_word(text)
         values = np.array([float(text.replace(",", ".")) for text in self.texts])
         if not np.isfinite(values).all():
             self._refuse(self.texts[np.isfinite(values).argmin()], "which is too large")
@@ -208,25 +207,31 @@ def find(argument: str, wanted: Any, names: Sequence[str]) -> int:
 
 def feature_matrix(columns: Sequence[Column | np.ndarray]) -> np.ndarray:
     """Stack the columns, with one indicator for each category of a text column."""
-    parts: list[tuple[int | None, np.ndarray]] = []
-    for column in columns:
-        if isinstance(column, np.ndarray):
-            parts.append((None, column))
-        elif column.is_numeric():
-            parts.append((None, column.numbers()))
-        elif len(column.texts) > MAX_CATEGORIES:
-            raise ValueError(
-                f"{column.title} has {len(column.texts):,} categories, and the limit is "
-                f"{MAX_CATEGORIES}; drop the column, or group its rare values"
-            )
-        else:
-            parts.append((len(column.texts), column.categories()[1]))
-    if not parts:
+    if not columns:
         raise ValueError("the table has no column left for the features")
-    check_size(len(parts[0][1]), sum(width or 1 for width, _ in parts))
-    return np.hstack(
-        [rows[:, None] if width is None else np.eye(width)[rows] for width, rows in parts]
-    )
+    rows = len(columns[0].codes if isinstance(columns[0], Column) else columns[0])
+    check_size(rows, sum(map(_width, columns)))
+    return np.column_stack([_features(column) for column in columns])
+
+
+def _width(column: Column | np.ndarray) -> int:
+    if isinstance(column, np.ndarray) or column.is_numeric():
+        return 1
+    if len(column.texts) > MAX_CATEGORIES:
+        raise ValueError(
+            f"{column.title} has {len(column.texts):,} categories, and the limit is "
+            f"{MAX_CATEGORIES}; drop the column, or group its rare values"
+        )
+    return len(column.texts)
+
+
+def _features(column: Column | np.ndarray) -> np.ndarray:
+    if isinstance(column, np.ndarray):
+        return column
+    if column.is_numeric():
+        return column.numbers()
+    names, codes = column.categories()
+    return np.eye(len(names))[codes]
 
 
 def check_size(rows: int, features: int) -> None:

@@ -1,4 +1,4 @@
-"""Item features from a biased matrix factorisation of ratings (Koren, Bell and Volinsky 2009)."""
+"""Item features from a biased matrix factorisation of ratings."""
 
 import functools
 from typing import Any, NamedTuple

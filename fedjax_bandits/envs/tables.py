@@ -189,8 +189,8 @@ class _Grid:
                 continue
             numeric = column.is_numeric()
             is_label = label in (position, position - len(cells)) or columns.fold(cell) in wanted
-            recurs = cell.casefold() in map(str.casefold, column.texts)
-            if recurs or (numeric and columns.is_quantity(cell)):
+            texts = map(str.casefold, column.texts)
+            if (numeric and columns.is_quantity(cell)) or cell.casefold() in texts:
                 fits = True
             elif numeric or is_label:
                 stands_out = True
