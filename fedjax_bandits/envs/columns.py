@@ -82,9 +82,11 @@ class Column:
 
     def identifiers(self) -> np.ndarray:
         """Return every row's id. Digits are read exactly, however many there are."""
-        integers = [re.fullmatch(r"([-+]?\d+)([.,]0+)?", text) for text in self.texts]
+        integers = [re.fullmatch(r"([-+]?\d+)([.,]00?)?", text) for text in self.texts]
         if self.as_text or not (all(integers) or self.is_numeric()):
             return self._names()
+        if gaps := self.gap_markers():
+            self._refuse_missing(gaps[0])
         if None in integers:
             self._refuse(
                 self.texts[integers.index(None)],

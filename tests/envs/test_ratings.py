@@ -198,6 +198,7 @@ def test_the_loader_says_what_it_read(read, capsys):
         ("movie,user,rating\n" + lines("{i},{u},{r}"), {}, "there is a column 'user'"),
         (lines("{u},{i},{r}") + "8,1,5\n", {}, "line 1 of ratings and in line 26"),
         (lines("{u},{i},{r}") + "9,12,\n", {}, "missing value in line 26"),
+        (lines("{u},{i},{r}") + "9,,3\n", {}, "column 1 .* missing value in line 26"),
         (lines("{u},{i},{r}") + "9,12,good\n", {}, "'good' in line 26"),
         (lines("{u},{i},{r}") + "nine,12,3\n", {}, "'nine' in line 26.*as_text"),
         (lines("User{u},{i},{r}") + "user9,12,3\n", {}, "letter case"),
