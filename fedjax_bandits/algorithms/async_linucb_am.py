@@ -1,0 +1,171 @@
+"""Async-LinUCB-AM (Li and Wang 2022)."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from fedjax_bandits import kernels, validation
+from fedjax_bandits.algorithms import async_linucb
+from fedjax_bandits.components import component, static
+from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
+from fedjax_bandits.kernels import RidgeModel
+from fedjax_bandits.kernels.branching import each_where
+from fedjax_bandits.kernels.least_squares import RunningFit, add_row, empty_fit, fit_sums
+from fedjax_bandits.kernels.linalg import inner
+from fedjax_bandits.kernels.reward_split import bounded_prediction, split_reward
+from fedjax_bandits.kernels.stacks import put, stack, take
+
+
+class Agent(NamedTuple):
+    """What an agent keeps apart from its side of Async-LinUCB."""
+
+    shared: RidgeModel  # as of its last pull: it chooses with this, whatever it has since received
+    personal: RidgeModel
+    shared_fit: RunningFit  # without a ridge, to split rewards
+    personal_fit: RunningFit
+    pulls: Int[Array, ""]  # behind `shared`; 0 until the agent first acts
+
+
+class State(NamedTuple):
+    agents: Agent
+    federation: async_linucb.State  # over the shared features
+
+
+@component
+class AsyncLinUCBAM(Algorithm):
+    """Async-LinUCB for a theta with a shared and a personal part (Li and Wang 2022).
+
+    The mean reward is g' theta + h' theta_i, where g is the first `shared_dim` features and both
+    parameters have length at most 1. Alternating minimisation splits each reward between the
+    two. The shared part is learnt by `AsyncLinUCB`, and the personal part is never sent. Each
+    part, of k features, has the radius
+
+        noise_std sqrt(k ln(1 + n / (k ridge)) + 2 ln(1 / delta)) + sqrt(ridge).
+
+    All of it follows the authors' code, in which n counts downloaded pulls for both parts, a
+    download affects choices only after the agent's next pull, and an agent that has never acted
+    receives nothing. The paper could not be consulted; the warm-up and the wider radii that it
+    is thought to have are unconfirmed, and left out.
+
+    Args:
+        shared_dim: How many leading features have a shared parameter.
+        gamma_up: The determinant ratio that triggers an upload, 1 or more.
+        gamma_down: The ratio that triggers a download, `gamma_up` by default.
+        noise_std: The assumed scale of the reward noise.
+        delta: The failure probability.
+        ridge: The regulariser of both parts.
+    """
+
+    shared_dim: int = static()
+    gamma_up: float = 5.0
+    gamma_down: float | None = None
+    _: dataclasses.KW_ONLY
+    noise_std: float = 0.1
+    delta: float = 0.1
+    ridge: float = 0.1
+
+    def __post_init__(self) -> None:
+        validation.count("shared_dim", self.shared_dim)
+        validation.non_negative("noise_std", self.noise_std)
+        validation.probability("delta", self.delta)
+        self._federation()  # checks the other settings
+
+    def check(self, problem: Problem, arrivals: Arrivals) -> None:
+        if self.shared_dim >= problem.dim:
+            raise ValueError(
+                f"shared_dim must be below the env's dim={problem.dim}, got {self.shared_dim}; "
+                "use AsyncLinUCB if the whole of theta is shared"
+            )
+        if problem.models > 1:
+            raise ValueError(
+                "AsyncLinUCBAM needs one theta for all arms, but this env has one each"
+            )
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
+        dims = (self.shared_dim, problem.dim - self.shared_dim)
+        shared, personal = (kernels.prior_model(dim, self.ridge) for dim in dims)
+        agent = Agent(shared, personal, empty_fit(dims[0]), empty_fit(dims[1]), jnp.int32(0))
+        federation = self._federation().init(self._shared_part(problem), key)
+        return State(stack(agent, problem.agents), federation)
+
+    def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
+        agent = take(state.agents, offer.agent)
+
+        def score(model: RidgeModel, features: Array) -> Array:
+            dim = features.shape[1]
+            log_det = dim * jnp.log1p(agent.pulls / (dim * self.ridge))
+            radius = kernels.self_normalized_radius(
+                log_det, ridge=self.ridge, noise_std=self.noise_std, delta=self.delta
+            )
+            return kernels.optimistic_scores(model, features, radius)
+
+        shared, personal = jnp.split(offer.features, [self.shared_dim], axis=1)
+        scores = score(agent.shared, shared) + score(agent.personal, personal)
+        return kernels.best_arm(scores, offer.available, offer.bits)
+
+    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
+        agent = take(state.agents, pull.agent)
+        shared, personal = jnp.split(pull.features, [self.shared_dim])
+        shared_fit, shared_slope = add_row(agent.shared_fit, shared)
+        personal_fit, personal_slope = add_row(agent.personal_fit, personal)
+        shared_reward, personal_reward = split_reward(
+            pull.reward,
+            pull.reward - inner(personal, agent.personal.estimate),
+            bounded_prediction(shared, shared_fit.estimate, shared_slope),
+            bounded_prediction(personal, personal_fit.estimate, personal_slope),
+        )
+        federation, due = self._federation().observe(
+            self._shared_part(problem),
+            state.federation,
+            pull._replace(features=shared, reward=shared_reward),
+        )
+        learnt = Agent(
+            shared=take(federation.agents.models, (pull.agent, 0)),
+            personal=kernels.update_model(agent.personal, personal, personal_reward)[0],
+            shared_fit=_with_target(shared_fit, shared_slope, shared_reward),
+            personal_fit=_with_target(personal_fit, personal_slope, personal_reward),
+            pulls=_known_pulls(federation, pull.agent),
+        )
+        agent = jax.tree.map(lambda new, old: jnp.where(pull.active, new, old), learnt, agent)
+        return State(put(state.agents, pull.agent, agent), federation), due
+
+    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
+        before, seen = state.federation, state.agents.pulls > 0
+        hidden = _with_lag(before, seen, -jnp.inf)
+        after, traffic = self._federation().communicate(self._shared_part(problem), hidden, pull)
+        after = _with_lag(after, seen, after.server.models.log_det[0])  # they lack everything
+
+        downloaded = _known_pulls(after, slice(None)) > _known_pulls(before, slice(None))
+        sums = take(kernels.add_sums(after.server.sums, after.agents.unsent), (slice(None), 0))
+        fits = each_where(downloaded, lambda _, sums: fit_sums(sums), state.agents.shared_fit, sums)
+        return State(state.agents._replace(shared_fit=fits), after), traffic
+
+    def rounding_risk(self, problem: Problem, state: State) -> Array:
+        risk = self._federation().rounding_risk(self._shared_part(problem), state.federation)
+        return risk + kernels.update_risk(state.agents.personal, self.ridge)
+
+    def _federation(self) -> async_linucb.AsyncLinUCB:
+        return async_linucb.AsyncLinUCB(self.gamma_up, self.gamma_down, ridge=self.ridge)
+
+    def _shared_part(self, problem: Problem) -> Problem:
+        return dataclasses.replace(problem, dim=self.shared_dim)
+
+
+def _with_target(fit: RunningFit, slope: Array, target: Array) -> RunningFit:
+    return fit._replace(estimate=fit.estimate + target * slope)
+
+
+def _known_pulls(federation: async_linucb.State, index: Array | slice) -> Array:
+    agents = take(federation.agents, index)
+    return (federation.server.sums.pulls - agents.missing + agents.unsent.pulls)[..., 0]
+
+
+def _with_lag(
+    federation: async_linucb.State, seen: Array, lag: Array | float
+) -> async_linucb.State:
+    """Set the lag of the agents that have never acted."""
+    agents = federation.agents
+    return federation._replace(agents=agents._replace(lag=jnp.where(seen, agents.lag, lag)))

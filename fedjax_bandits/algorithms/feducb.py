@@ -1,0 +1,101 @@
+"""FedUCB (Dubey and Pentland 2020)."""
+
+import math
+from dataclasses import KW_ONLY
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from fedjax_bandits import kernels, validation
+from fedjax_bandits.algorithms.learner import SelfNormalized
+from fedjax_bandits.algorithms.noisy_sync import Noise, NoisyLearner, State
+from fedjax_bandits.components import component
+from fedjax_bandits.interfaces import Problem, Pull, Traffic
+
+
+@component
+class FedUCB(NoisyLearner):
+    """DisLinUCB with noisy trees (Dubey and Pentland 2020). It is noisy, but NOT private.
+
+    When the agents synchronise depends on their data, and so leaks it (Zhou and Chowdhury 2023).
+    For N agents and T rounds, the trees have m = 1 + ceil(log2 T) levels and noise of scale
+    s = 8 sqrt(m) ln(4 / privacy_delta) / epsilon. With L = s sqrt(2 m) (4 sqrt(d) +
+    2 ln(2 T N / delta)), the ridge is N L at first and 2 N L after a sync. All sync once any
+    agent with unsent sums S has
+
+        (rounds since the last sync) (ln det(V + S + 2 N L I) - ln det V) > threshold.
+
+    The original paper could not be consulted, and the authors' code has no server or tree. Only
+    the form of the noise matrix is confirmed by it: m, s, L, the trigger, the default threshold
+    and the radius are unconfirmed.
+
+    Args:
+        threshold: The paper's D, by default 2 T d / (1 + ln(3 + T / (d L))).
+        ridge: Stands in for N L where it is larger, as with an infinite `epsilon`.
+            `PrivateFedLinUCB` describes the other arguments.
+    """
+
+    _: KW_ONLY
+    threshold: float | None = None
+    _diagonal_noise = math.sqrt(2)  # as in (Z + Z') / sqrt(2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.threshold is not None:
+            validation.at_least("threshold", self.threshold, 0)
+
+    @classmethod
+    def paper(
+        cls,
+        *,
+        epsilon: float = 1.0,
+        privacy_delta: float = 0.1,
+        noise_std: float = 1.0,
+        delta: float = 0.01,
+    ) -> "FedUCB":
+        """Use the self-normalised radius, widened to cover the noise."""
+        return cls(epsilon, privacy_delta, delta=delta, beta=SelfNormalized(noise_std, delta))
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
+        noise = self._noise(problem)
+        return _with_exact_gains(self._start(problem, key, noise, noise.floor, lazy=False))
+
+    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
+        # Each `gain` is an upper bound: a pull adds less to the shifted determinant than to V's.
+        state = self._learn(problem, state, pull)
+        return state, self._urgent(problem, state, pull.round)
+
+    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
+        state = _with_exact_gains(state)
+        state, traffic = jax.lax.cond(
+            self._urgent(problem, state, pull.round),
+            lambda: self._sync(problem, state, pull.round),
+            lambda: (state, Traffic.of()),
+        )
+        return _with_exact_gains(state), traffic
+
+    def _urgent(self, problem: Problem, state: State, round: Array) -> Array:
+        growth = problem.rounds * problem.agents / (problem.dim * state.noise.floor)
+        default = 2.0 * problem.rounds * problem.dim / (1 + jnp.log(3 + growth))
+        urgency = (round - state.synced_round) * jnp.max(state.agents.gain)
+        return kernels.trigger_fires(urgency, default if self.threshold is None else self.threshold)
+
+    def _levels(self, problem: Problem) -> int:
+        return 1 + (problem.rounds - 1).bit_length()
+
+    def _noise(self, problem: Problem) -> Noise:
+        levels, root_dim = self._levels(problem), math.sqrt(problem.dim)
+        std = 8 * math.sqrt(levels) * jnp.log(4 / self.privacy_delta) / self.epsilon
+        tail = math.log(2 * problem.rounds * problem.agents * problem.models) - jnp.log(self.delta)
+        scale = problem.agents * std * math.sqrt(levels)
+        matrix_norm = scale * math.sqrt(2) * (4 * root_dim + 2 * tail)
+        vector_norm = scale * (root_dim + jnp.sqrt(2 * tail))
+        return Noise(std, matrix_norm, vector_norm, jnp.maximum(matrix_norm, self.ridge))
+
+
+def _with_exact_gains(state: State) -> State:
+    grams = state.agents.unsent.gram
+    shifted = grams + 2 * state.noise.matrix_norm * jnp.eye(grams.shape[-1])
+    gains = jax.vmap(jax.vmap(kernels.determinant_gain), (None, 0))(state.shared.factor, shifted)
+    return state._replace(agents=state.agents._replace(gain=gains.sum(axis=1)))
