@@ -30,7 +30,8 @@ def g_optimal_design(
     By the Kiefer-Wolfowitz theorem, the minimum is the rank of those arms; V is inverted on
     their span. From equal weights, each iteration multiplies w by x' V^-1 x and rescales, until
     the largest variance is within a relative `tolerance` of the rank. Arms that are all zero
-    keep equal weights.
+    keep equal weights. A direction counts as absent if the arms' spread along it is under 3e-5
+    of their largest entry, or 1e-3 in float32.
 
     >>> arms = jnp.array([[1.0, 0.0], [0.0, 1.0], [0.3, 0.4]])
     >>> [round(weight, 3) for weight in g_optimal_design(arms).tolist()]

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fedjax_bandits.interfaces import DIRECTIONS
+from fedjax_bandits.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -100,6 +101,6 @@ def _strict_json(value: Any) -> str:
 
 
 def _versions() -> dict[str, str]:
-    packages = ("fedjax-bandits", "jax", "jaxlib", "numpy", "xarray")
+    packages = ("jax", "jaxlib", "numpy", "xarray")
     installed = {name: importlib.metadata.version(name) for name in packages}
-    return installed | {"python": platform.python_version()}
+    return installed | {"fedjax-bandits": __version__, "python": platform.python_version()}

@@ -1,0 +1,113 @@
+"""DisBE-LUCB (Amani, Lattimore, Gyorgy and Yang 2023)."""
+
+import math
+from dataclasses import KW_ONLY
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from fedjax_bandits import validation
+from fedjax_bandits.algorithms.batch_elimination import (
+    ExpectedGramElimination,
+    State,
+    paper_constants,
+)
+from fedjax_bandits.algorithms.batch_grid import planned_lengths
+from fedjax_bandits.components import component
+from fedjax_bandits.interfaces import Problem, Traffic
+
+
+@component
+class DisBELUCB(ExpectedGramElimination):
+    """Distributed batch elimination with a server (Amani, Lattimore, Gyorgy and Yang 2023).
+
+    In each batch, all N agents play a fixed policy on the surviving arms. Each sends only
+    u = sum x y over the first n rounds, half the batch, and the server returns the total. Then
+
+        Lambda = ridge I + N n E[x x'],    estimate = Lambda^-1 (total of u),
+
+    where the mean is over the known distribution of decision sets and the policy just played. An
+    arm is dropped once x' estimate + beta sqrt(x' Lambda^-1 x) is below another's lower bound, and
+    ExpPol plans the next policy. The defaults are practical values; `paper` gives the theory's.
+
+    Args:
+        beta: The width of the intervals. 1 is a tuned value and no confidence radius. Do not
+            scale it by the noise: most of the error comes from taking the mean of x x'.
+        ridge: The paper's lambda.
+        batches: The paper's M, 2 or more. By default, 1 + log2(ln(N T / d) / 2 + 1), rounded up.
+        exploration: The sets that ExpPol learns from. `"own"`, as in the paper, takes those that
+            each agent met in the batch's second half. Agents' policies then differ, which biases
+            the estimate. `"shared"` draws them from a random stream that all agents know, and
+            costs no messages. `"g_optimal"` skips ExpPol and always plays the G-optimal design.
+        warm_start: Play the G-optimal design in the first batch, in place of uniform arms.
+        gram_samples: Estimate E[x x'] from this many sampled sets (Appendix B.4). It is needed
+            if the env has no finite pool. Fewer than N n in the longest batch costs regret.
+        resolution: Round each entry of u to a multiple of this, and count the bits that it
+            takes (Appendix B.3). Entries are clipped at n, so keep |x| and |y| within about 1.
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.Pool(dim=4, arms=5, sets=10), fb.arrivals.Everyone(10)
+    >>> result = fb.simulate(fb.DisBELUCB(batches=3), env, arrivals, rounds=2000, seeds=1)
+    >>> result["scalars"].isel(round=-1).squeeze().values.tolist()  # up, down, peer
+    [80, 80, 0]
+    """
+
+    _: KW_ONLY
+    resolution: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resolution is not None:
+            validation.positive("resolution", self.resolution)
+
+    @classmethod
+    def paper(
+        cls,
+        *,
+        agents: int,
+        dim: int,
+        arms: int,
+        rounds: int,
+        delta: float = 0.01,
+        exploration: str = "own",
+        quantised: bool = False,
+        gram_samples: int | None = None,
+    ) -> "DisBELUCB":
+        """Use the constants of Algorithm 1. `rounds` is the paper's T, the rounds of each agent.
+
+        They are ridge = 5 ln(4 d T / delta) and beta = 6 sqrt(ln(2 K N T / delta)) + sqrt(ridge).
+        `gram_samples` takes beta from Lemma B.3, at the largest error that it allows. `quantised`
+        sets `resolution` to beta / (N sqrt(d T)), and then doubles beta.
+        """
+        ridge, beta = paper_constants(agents, dim, arms, rounds, delta)
+        validation.flag("quantised", quantised)
+        if gram_samples is not None:
+            pulls = agents * min(planned_lengths(agents=agents, dim=dim, rounds=rounds))
+            error = math.sqrt(ridge / pulls)
+            if error >= 1:
+                raise ValueError(
+                    f"Lemma B.3 gives no beta for gram_samples at rounds={rounds}: a batch has "
+                    f"only {pulls} pulls, and needs more than the ridge, {ridge:.0f}"
+                )
+            beta = (beta - math.sqrt(ridge)) / math.sqrt(1 - error) + 4 * math.sqrt(ridge)
+        return cls(
+            beta=2 * beta if quantised else beta,
+            ridge=ridge,
+            exploration=exploration,
+            gram_samples=gram_samples,
+            resolution=beta / (agents * math.sqrt(dim * rounds)) if quantised else None,
+        )
+
+    def _exchange(self, problem: Problem, state: State) -> tuple[Array, Traffic]:
+        sums, sent = state.gathered.reward_sums, (problem.agents, problem.agents * problem.dim)
+        if self.resolution is None:
+            return jnp.sum(sums, axis=0), Traffic.of(up=sent, down=sent)
+        limit = jnp.ceil(state.batch.estimating / jnp.asarray(self.resolution))
+        levels = jnp.clip(jnp.round(sums / self.resolution), -limit, limit)
+        traffic = Traffic.of(up=(*sent, _bits(limit)), down=(*sent, _bits(problem.agents * limit)))
+        return self.resolution * jnp.sum(levels, axis=0), traffic
+
+
+def _bits(limit: Array) -> Array:
+    """Return the bits in an integer from -limit to limit: ceil(log2(2 limit + 1)), exactly."""
+    return jnp.frexp(2 * limit)[1]

@@ -1,0 +1,48 @@
+"""The problem behind the communication lower bound of Amani et al. (2023)."""
+
+import math
+
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from fedjax_bandits import validation
+from fedjax_bandits.components import component, static
+from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance
+from fedjax_bandits.kernels import random
+
+
+@component
+class LowerBound(PoolEnvironment):
+    """`dim / 2` separate two-armed bandits (Section 3 of Amani et al. 2023).
+
+    Each pull meets the arms (e_1, e_2), or (e_3, e_4), and so on, with equal chances. The second
+    arm of a pair has mean 0. The first has mean `gap` or `-gap`, by a coin tossed for each seed.
+    """
+
+    dim: int = static()
+    gap: float
+    noise_std: float = 1.0
+
+    def __post_init__(self) -> None:
+        validation.count("dim", self.dim, minimum=2)
+        if self.dim % 2:
+            raise ValueError(f"dim must be even, since the arms come in pairs, got {self.dim}")
+        validation.positive("gap", self.gap)
+        validation.non_negative("noise_std", self.noise_std)
+
+    @classmethod
+    def paper(cls, *, dim: int, rounds: int) -> "LowerBound":
+        """Use the gap of Theorem 3.1, 0.0695 sqrt(d / T), for T rounds of each agent.
+
+        N agents that expect to send under d N / 64 bits then have a total regret of at least
+        N sqrt(d T) / 1250, on average over the coins.
+        """
+        validation.count("dim", dim, minimum=2)
+        validation.count("rounds", rounds, minimum=math.ceil(4 * dim * math.log(8)))
+        return cls(dim, gap=0.0695 * math.sqrt(dim / rounds))
+
+    def init(self, key: PRNGKeyArray, agents: int) -> PoolInstance:
+        pairs = self.dim // 2
+        first = jnp.where(random.uniform(key, 0, (pairs,)) < 0.5, self.gap, -self.gap)
+        means = jnp.stack([first, jnp.zeros(pairs)], axis=1)
+        return PoolInstance(jnp.eye(self.dim).reshape(pairs, 2, self.dim), means[None])

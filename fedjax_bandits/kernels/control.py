@@ -1,0 +1,46 @@
+"""JAX's control flow, made to work inside a caller's `shard_map`.
+
+There a constant and a value that varies over devices have different types, so a loop that
+starts from zeros, or a branch that returns them, is refused. These mark both as varying.
+Outside `shard_map` they are the `jax.lax` functions of the same names.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+Tree = TypeVar("Tree")
+
+
+def cond(
+    holds: Any, if_true: Callable[..., Tree], if_false: Callable[..., Tree], *args: Any
+) -> Tree:
+    return jax.lax.cond(holds, _with_varying_result(if_true), _with_varying_result(if_false), *args)
+
+
+def while_loop(holds: Callable[[Tree], Any], step: Callable[[Tree], Tree], start: Tree) -> Tree:
+    return jax.lax.while_loop(holds, _with_varying_result(step), varying(start))
+
+
+def fori_loop(first: Any, stop: Any, step: Callable[[Any, Tree], Tree], start: Tree) -> Tree:
+    return jax.lax.fori_loop(first, stop, _with_varying_result(step), varying(start))
+
+
+def scan(step: Callable[[Tree, Any], Any], start: Tree, *args: Any, **options: Any) -> Any:
+    return jax.lax.scan(_with_varying_result(step), varying(start), *args, **options)
+
+
+def varying(tree: Tree) -> Tree:
+    """Mark every leaf as varying over the axes of any enclosing `shard_map`."""
+    axes = jax.sharding.get_abstract_mesh().manual_axes
+
+    def cast(leaf: Any) -> Any:
+        missing = tuple(axis for axis in axes if axis not in jax.typeof(leaf).mat.varying)
+        return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    return jax.tree.map(cast, tree) if axes else tree
+
+
+def _with_varying_result(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    return lambda *args: varying(function(*args))
