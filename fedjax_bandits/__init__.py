@@ -1,17 +1,21 @@
 """A fast JAX simulator for federated and distributed contextual linear bandits."""
 
 import importlib
-import importlib.metadata
 from typing import TYPE_CHECKING, Any
 
 from fedjax_bandits import arrivals, envs, kernels
 from fedjax_bandits.algorithms.async_linucb import AsyncLinUCB
+from fedjax_bandits.algorithms.async_linucb_am import AsyncLinUCBAM
+from fedjax_bandits.algorithms.delb import DELB
 from fedjax_bandits.algorithms.dislinucb import DisLinUCB
 from fedjax_bandits.algorithms.fedlinucb import FedLinUCB
+from fedjax_bandits.algorithms.fedpe import FedPE
+from fedjax_bandits.algorithms.feducb import FedUCB
 from fedjax_bandits.algorithms.learner import SelfNormalized
 from fedjax_bandits.algorithms.linucb import LinUCB
 from fedjax_bandits.algorithms.most_popular import MostPopular
 from fedjax_bandits.algorithms.oful import OFUL, Isolated
+from fedjax_bandits.algorithms.private_fedlinucb import PrivateFedLinUCB
 from fedjax_bandits.algorithms.uniform_random import UniformRandom
 from fedjax_bandits.algorithms.upload_rules import DeterminantRule, Unsent, UploadRule
 from fedjax_bandits.components import component, static
@@ -28,6 +32,7 @@ from fedjax_bandits.interfaces import (
 )
 from fedjax_bandits.simulation.rollout import Rollout, rollout
 from fedjax_bandits.simulation.sweeps import sweep
+from fedjax_bandits.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fedjax_bandits.results.plots import plot
@@ -47,23 +52,26 @@ _LAZY = {
     "table": "results.tables",
 }
 
-__version__ = importlib.metadata.version("fedjax-bandits")
-
 __all__ = [
+    "DELB",
     "OFUL",
     "Algorithm",
     "Arrivals",
     "AsyncLinUCB",
+    "AsyncLinUCBAM",
     "DecisionPool",
     "DeterminantRule",
     "DisLinUCB",
     "Draw",
     "Environment",
     "FedLinUCB",
+    "FedPE",
+    "FedUCB",
     "Isolated",
     "LinUCB",
     "MostPopular",
     "Offer",
+    "PrivateFedLinUCB",
     "Problem",
     "Pull",
     "Rollout",

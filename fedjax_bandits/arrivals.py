@@ -80,7 +80,7 @@ class Subset(Arrivals):
     """
 
     agents: int = static()
-    size: int | None = static(None)
+    size: int | None = static(default=None)
     probability: float | None = None
 
     def __post_init__(self) -> None:

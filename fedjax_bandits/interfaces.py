@@ -23,7 +23,7 @@ class DecisionPool:
     features: Float[Array, "sets arms dim"]
     available: Bool[Array, "sets arms"]
     probabilities: Float[Array, "agents sets"]
-    fixed: bool = static(False)  # each agent always meets the same set
+    fixed: bool = static(default=False)  # each agent always meets the same set
 
 
 @component

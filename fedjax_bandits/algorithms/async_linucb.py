@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -11,7 +10,7 @@ from fedjax_bandits.algorithms import learner
 from fedjax_bandits.algorithms.server import Server, new_server, no_sums, receive, refit
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
-from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.kernels import RidgeModel, Sums, control
 from fedjax_bandits.kernels.stacks import add, put, stack, take
 
 
@@ -96,7 +95,7 @@ class AsyncLinUCB(learner.RidgeLearner):
             index = jnp.argmax(self._behind(agents))
             return put(agents, index, self._download(take(agents, index), server))
 
-        agents = jax.lax.while_loop(
+        agents = control.while_loop(
             lambda agents: self._behind(agents).any(), download_next, agents
         )
         return State(agents, server), traffic

@@ -42,7 +42,7 @@ class RidgeLearner(Algorithm):
     _: KW_ONLY
     beta: float | SelfNormalized | Callable[[Any], ArrayLike] = 1.0
     ridge: float = 1.0
-    choice: str = static("ucb", kw_only=True)
+    choice: str = static(default="ucb", kw_only=True)
 
     def __post_init__(self) -> None:
         if not (callable(self.beta) or isinstance(self.beta, SelfNormalized)):

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -12,7 +11,7 @@ from fedjax_bandits.algorithms.server import Server, new_server, no_sums, receiv
 from fedjax_bandits.algorithms.upload_rules import DeterminantRule, Unsent, UploadRule
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
-from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.kernels import RidgeModel, Sums, control
 from fedjax_bandits.kernels.stacks import add, stack, take, zeros_like
 
 
@@ -71,7 +70,7 @@ class UploadingLearner(learner.RidgeLearner):
             return self._exchange(problem, state, pull)
         assert agent.downloaded is not None
         agent = agent._replace(gain=learner.exact_gain(agent.downloaded, agent.unsent))
-        return jax.lax.cond(
+        return control.cond(
             self._wants_upload(agent, pull),
             lambda state: self._exchange(problem, state, pull),
             lambda state: (state, Traffic.of()),
@@ -89,7 +88,7 @@ class UploadingLearner(learner.RidgeLearner):
         gram, reward_sum, pulls = agent.unsent
         age = pull.round - agent.synced_round
         answer = self.upload.should_upload(Unsent(pulls.sum(), age, agent.gain, gram, reward_sum))
-        if jnp.shape(answer) != () or jnp.result_type(answer) != bool:
+        if jnp.shape(answer) != () or jnp.result_type(answer) != jnp.bool_:
             raise ValueError(f"upload: should_upload must return one boolean, got {answer!r}")
         return jnp.asarray(answer)
 
@@ -133,7 +132,7 @@ class LinUCB(UploadingLearner):
     """
 
     upload: UploadRule = DeterminantRule()
-    act_on_unsent: bool = static(False, kw_only=True)
+    act_on_unsent: bool = static(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

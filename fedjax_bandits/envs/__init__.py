@@ -1,6 +1,8 @@
 """Environments: the arms on offer, and what they pay."""
 
 from fedjax_bandits.envs.classification import Classification
+from fedjax_bandits.envs.fixed_per_agent import FixedPerAgent
+from fedjax_bandits.envs.partly_shared import PartlyShared
 from fedjax_bandits.envs.pool import Pool
 from fedjax_bandits.envs.ratings import Ratings
 from fedjax_bandits.envs.recorded import Recorded
@@ -8,6 +10,8 @@ from fedjax_bandits.envs.uniform_box import UniformBox
 
 __all__ = [
     "Classification",
+    "FixedPerAgent",
+    "PartlyShared",
     "Pool",
     "Ratings",
     "Recorded",

@@ -71,7 +71,7 @@ class Pool(PoolEnvironment):
 
     dim: int = static()
     arms: int = static()
-    sets: int = static(100)
+    sets: int = static(default=100)
     noise_std: float = 0.1
 
     def __post_init__(self) -> None:
@@ -118,7 +118,7 @@ class GivenPool(PoolEnvironment):
     noise_std: float
     available: Any
     theta_per: str | None = static()
-    one_set_each: bool = static(False)
+    one_set_each: bool = static(default=False)
 
     def __post_init__(self) -> None:
         validation.non_negative("noise_std", self.noise_std)

@@ -27,7 +27,7 @@ class Recorded(Environment):
     rewards: Any
     means: Any = None
     available: Any = None
-    per_arm: bool = static(False, kw_only=True)
+    per_arm: bool = static(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         validation.flag("per_arm", self.per_arm)

@@ -11,7 +11,7 @@ from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Draw, Environment
 from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.linalg import inner
+from fedjax_bandits.kernels.linalg import inner, once
 
 
 @component
@@ -45,8 +45,7 @@ class UniformBox(Environment):
         return theta / jnp.linalg.norm(theta)
 
     def draw(self, instance: Array, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
-        # Without the barrier, XLA draws the features a second time for the means.
-        features = jax.lax.optimization_barrier(_box(key, pull, self.dim, self.arms))
+        features = _box(key, pull, self.dim, self.arms)
         means = inner(features, instance)
         return Draw(features, means, means + self.noise_std * random.normal(key, pull, stream=1))
 
@@ -55,7 +54,7 @@ class UniformBox(Environment):
 
 
 def _box(key: PRNGKeyArray, index: ArrayLike, dim: int, arms: int) -> Array:
-    return (random.uniform(key, index, (arms, dim)) - 0.5) * (2 / dim**0.5)
+    return once(lambda: (random.uniform(key, index, (arms, dim)) - 0.5) * (2 / dim**0.5))
 
 
 @functools.cache  # one function for each size, so that equal problems have equal structure

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.linalg import on_cpu
 from fedjax_bandits.kernels.stacks import put, stack, take
 
@@ -53,7 +54,7 @@ def when_row(
 def each_where(mask: Array, step: Callable[..., State], states: State, *contexts: Any) -> State:
     """Apply `step` to the entries of stacked `states` and `contexts` that `mask` selects."""
     if len(mask) == 1:
-        return jax.lax.cond(mask[0], jax.vmap(step), lambda states, *_: states, states, *contexts)
+        return control.cond(mask[0], jax.vmap(step), lambda states, *_: states, states, *contexts)
     return jax.vmap(lambda due, *args: when(due, step, *args))(mask, states, *contexts)
 
 
@@ -78,7 +79,7 @@ def _branch(step: Callable[..., Any], levels: tuple[list[bool], ...]) -> Callabl
             rows = put(rows, (*runs, take(row, runs)), new_row)
             return put(pending, runs, False), rows, put(state, runs, new_state)
 
-        return jax.lax.while_loop(lambda carry: carry[0].any(), serve, (due, rows, state))[1:]
+        return control.while_loop(lambda carry: carry[0].any(), serve, (due, rows, state))[1:]
 
     @branch.def_vmap
     def mapped(size: int, batched: list[Any], *operands: Any) -> Any:

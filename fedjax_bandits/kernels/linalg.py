@@ -2,10 +2,13 @@
 
 import functools
 import operator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from fedjax_bandits.kernels import control
 
 matmul = functools.partial(jnp.matmul, precision="highest")
 einsum = functools.partial(jnp.einsum, precision="highest")
@@ -20,12 +23,26 @@ def on_cpu() -> bool:
     return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
 
 
+def once(compute: Callable[[], Array]) -> Array:
+    """Return `compute()`, and stop a CPU from repeating it for each use of the result.
+
+    XLA copies cheap-looking work into every consumer, and its CPU pipeline drops optimisation
+    barriers before that. It cannot fuse across a branch that it cannot resolve.
+    """
+    if not on_cpu():
+        return compute()
+    never = functools.partial(jnp.zeros_like, jax.eval_shape(compute))
+    return control.cond(jax.lax.optimization_barrier(jnp.bool_(True)), compute, never)
+
+
 def inner(left: Float[Array, "*batch n"], right: Float[Array, "*batch n"]) -> Array:
     """Return the sum of products along the last axis, broadcasting the others."""
     length = left.shape[-1]
-    if length > UNROLLED:
-        return jnp.sum(left * right, axis=-1)
-    return functools.reduce(operator.add, (left[..., i] * right[..., i] for i in range(length)))
+    if length <= UNROLLED:
+        return functools.reduce(operator.add, (left[..., i] * right[..., i] for i in range(length)))
+    if on_cpu() and left.ndim > right.ndim == 1:
+        return matmul(left, right)  # a CPU would write out all the products before summing them
+    return jnp.sum(left * right, axis=-1)
 
 
 def inverse_factor(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float32, Int32, PRNGKeyArray, UInt32
 
+from fedjax_bandits.kernels.linalg import on_cpu
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 
@@ -33,8 +35,15 @@ def bits(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
 ) -> UInt32[Array, "..."]:
     """Return the random words of draw `index`. Streams 0 to 15 of one key are independent."""
-    lanes = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return threefry(key, index, lanes + jnp.uint32(stream << 28))[0]
+    size, first = math.prod(shape), jnp.uint32(stream << 28)
+    half = (size + 1) // 2
+    if not on_cpu():
+        words = threefry(key, index, first + jnp.arange(half, dtype=jnp.uint32))
+        return jnp.concatenate(words)[:size].reshape(shape)
+    # The same words. XLA's CPU loops have one output each, and a concatenation would be slower.
+    places = jnp.arange(size, dtype=jnp.uint32).reshape(shape)
+    early = places < half
+    return jnp.where(early, *threefry(key, index, first + jnp.where(early, places, places - half)))
 
 
 def to_unit(words: UInt32[Array, "..."]) -> Float32[Array, "..."]:

@@ -1,6 +1,5 @@
 """The one scan over rounds, for one algorithm and one seed."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from fedjax_bandits.interfaces import Algorithm, Offer, Problem, Pull
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.branching import when, when_row
-from fedjax_bandits.kernels.stacks import stack
+from fedjax_bandits.kernels.linalg import once
+from fedjax_bandits.kernels.stacks import stack, take
 from fedjax_bandits.simulation.totals import Ledger, Total, charge, empty_ledger, extend
 from fedjax_bandits.simulation.world import Block, World, in_working_precision
 
@@ -48,8 +49,7 @@ def start_run(algorithm: Algorithm, world: World, records: int) -> Run:
     per_pull = charge(empty_ledger(), algorithm.traffic_per_pull(problem))
     report = Report(stack(row, records), per_pull, none, zero)
     state = algorithm.init(problem, world.keys.algorithm)
-    # Weakly typed leaves would change type in the first round, and compile everything twice.
-    state = jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.asarray(leaf).dtype), state)
+    state = jax.tree.map(_strongly_typed, state)
     return Run(state, empty_ledger(), Total(zero, zero), Total(zero, zero), report)
 
 
@@ -58,13 +58,20 @@ def play_block(
 ) -> Run:
     """Play a block of rounds. `pulls` counts those before it; `record` lists rounds to keep."""
     algorithm = in_working_precision(algorithm)
-    turns = (block.offer, block.active, block.rewards)
-    if not algorithm.simultaneous:
-        offer = block.offer._replace(round=stack(block.offer.round, problem.width).T)
-        turns = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), (offer, *turns[1:]))
+    turns_a_round = 1 if algorithm.simultaneous else problem.width
 
-    step = functools.partial(play_turn, algorithm, problem)
-    (state, ledger), (arms, ledgers) = jax.lax.scan(step, (run.state, run.ledger), turns)
+    def step(carry: tuple[Any, Ledger], turn: Array) -> tuple[Any, tuple[Array, Ledger]]:
+        # Indexed here, since under `vmap` a scan over the block itself would transpose it.
+        index = (jax.lax.div(turn, jnp.int32(turns_a_round)),)
+        round = take(block.offer.round, index)
+        if not algorithm.simultaneous:
+            index += (jax.lax.rem(turn, jnp.int32(turns_a_round)),)
+        slots = (block.offer._replace(round=None), block.active, block.rewards)
+        offer, active, rewards = take(slots, index)
+        return play_turn(algorithm, problem, carry, (offer._replace(round=round), active, rewards))
+
+    turns = jnp.arange(len(block.active) * turns_a_round, dtype=jnp.int32)
+    (state, ledger), (arms, ledgers) = control.scan(step, (run.state, run.ledger), turns)
     ledgers = ledgers.reshape(len(block.active), -1, *ledger.shape)[:, -1]
     arms = arms.reshape(block.active.shape)
 
@@ -83,7 +90,7 @@ def play_block(
         lambda all, new: all.at[slots].set(new, mode="drop"), run.report.curves, rows
     )
 
-    risk = jax.lax.cond(
+    risk = control.cond(
         kept.any(),
         lambda: jnp.asarray(algorithm.rounding_risk(problem, state), float),
         lambda: jnp.zeros_like(run.report.risk),
@@ -125,9 +132,15 @@ def complete_offer(offer: Offer) -> Offer:
 
 def make_pull(offer: Offer, active: Array, arm: Array, rewards: Array) -> Pull:
     arm = jnp.clip(arm, 0, rewards.shape[-1] - 1)
-    features = jnp.where(active[..., None], _of_arm(offer.features, arm), 0)
+    features = once(lambda: jnp.where(active[..., None], _of_arm(offer.features, arm), 0))
     reward = jnp.where(active, _of_arm(rewards, arm), 0)
     return Pull(offer.round, offer.agent, active, arm, features, reward, offer)
+
+
+def _strongly_typed(leaf: Any) -> Array:
+    """A weakly typed leaf would change type in the first round, and compile everything twice."""
+    leaf = jnp.asarray(leaf)
+    return leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf
 
 
 def _communicate_if(

@@ -83,7 +83,7 @@ def _dtype(dtype: Any) -> str:
 
 def _describe(value: Any, rounds: int, name: str = "") -> Any:
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
         return {"type": type(value).__name__, **_describe(fields, rounds)}
     if isinstance(value, Mapping):
         return {str(key): _describe(item, rounds, key) for key, item in value.items()}

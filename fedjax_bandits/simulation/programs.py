@@ -18,6 +18,9 @@ from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
 from fedjax_bandits.simulation.driver import Run, play_block, start_run
 from fedjax_bandits.simulation.world import World, draw_block, make_world
 
+# XLA's older CPU code generator compiles these programs twice as fast. JAX 0.11 removed it.
+_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
 
 class Inputs(NamedTuple):
     """The numbers of a job. Changing them compiles nothing."""
@@ -54,7 +57,7 @@ class Layout:
         return Wave(by_seed, by_seed, runs)  # type: ignore[arg-type]
 
 
-@jax.jit(static_argnames="layout")
+@jax.jit(static_argnames="layout", compiler_options=_OPTIONS)
 def start_wave(inputs: Inputs, seeds: Array, layout: Layout) -> Wave:
     def start_seed(inputs: Inputs, seed: Array) -> Wave:
         start = functools.partial(
@@ -66,7 +69,7 @@ def start_wave(inputs: Inputs, seeds: Array, layout: Layout) -> Wave:
     return _each_seed(start_seed, layout, PartitionSpec("seed"))(inputs, seeds)
 
 
-@jax.jit(static_argnames="layout", donate_argnames="wave")
+@jax.jit(static_argnames="layout", donate_argnames="wave", compiler_options=_OPTIONS)
 def advance_wave(inputs: Inputs, wave: Wave, blocks: Int[Array, "2"], layout: Layout) -> Wave:
     """Play the blocks from `blocks[0]` up to `blocks[1]`."""
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.kernels import control
 from fedjax_bandits.simulation.driver import Report, Run, play_block, start_run
 from fedjax_bandits.simulation.totals import read_ledger
 from fedjax_bandits.simulation.world import block_count, draw_block, make_world
@@ -124,7 +125,7 @@ def _rollout(
 
     start = (start_run(algorithm, world, len(record)), jnp.int32(0))
     blocks = jnp.arange(block_count(world.problem), dtype=jnp.int32)
-    (run, _), _ = jax.lax.scan(next_block, start, blocks)
+    (run, _), _ = control.scan(next_block, start, blocks)
     report, failed = run.report, run.report.failed_round > 0
     return Rollout(
         rounds=record,

@@ -73,13 +73,13 @@ class WaveRunner:
                 until_save -= took
                 if checkpoint is not None and done < plan.blocks and (stop or until_save <= 0):
                     began = time.perf_counter()
-                    checkpoint.store(index, done, plan.fetch(wave))
+                    checkpoint.store(index, done, plan.fetch(jax.tree.map(_raw, wave)))
                     saving = plan.agree(time.perf_counter() - began)[0]
                     until_save = max(_SAVE_SECONDS, saving / _SAVE_SHARE)
                 if stop and done < plan.blocks:
                     return None
 
-            reports = jax.tree.map(lambda leaf: leaf[: self._size], plan.fetch(_reports(wave)))
+            reports = tuple(map(self._unpad, plan.fetch(_reports(wave)), self._job.groups))
             if checkpoint is not None:
                 checkpoint.store(index, done, reports)
             return reports
@@ -101,7 +101,12 @@ class WaveRunner:
                 old = old.take(np.arange(length), axis, mode="wrap")
             return old
 
-        return self._plan.place(jax.tree.map(repad, stored, fresh), self._plan.layout.wave_spec())
+        raw = self._plan.place(jax.tree.map(repad, stored, fresh), self._plan.layout.wave_spec())
+        return jax.tree.map(_like, raw, fresh)
+
+    def _unpad(self, report: Report, labels: list[str]) -> Report:
+        entries = slice(len(labels)) if len(labels) > 1 else ...
+        return jax.tree.map(lambda leaf: leaf[: self._size, entries], report)
 
     def _advance(self, wave: Wave, first: int, last: int) -> Wave:
         blocks = self._plan.place(np.array([first, last], np.int32), PartitionSpec())
@@ -110,3 +115,16 @@ class WaveRunner:
 
 def _reports(wave: Wave) -> tuple[Report, ...]:
     return tuple(run.report for run in wave.runs)
+
+
+def _is_key(leaf: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _raw(leaf: jax.Array) -> jax.Array:
+    """Turn a random key, which NumPy cannot hold, into its words."""
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _like(raw: jax.Array, leaf: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(raw, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else raw
