@@ -141,6 +141,7 @@ class AsyncLinUCBAM(Algorithm):
         downloaded = _known_pulls(after, slice(None)) > _known_pulls(before, slice(None))
         sums = take(kernels.add_sums(after.server.sums, after.agents.unsent), (slice(None), 0))
         fits = each_where(downloaded, lambda _, sums: fit_sums(sums), state.agents.shared_fit, sums)
+        traffic = traffic._replace(scalars=traffic.scalars + traffic.messages)  # each holds a count
         return State(state.agents._replace(shared_fit=fits), after), traffic
 
     def rounding_risk(self, problem: Problem, state: State) -> Array:

@@ -46,7 +46,7 @@ class FedPE(PhasedElimination):
 
     noise_std: float = 1.0
     delta: float = 0.1
-    enhanced: bool = static(False, kw_only=True)
+    enhanced: bool = static(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         validation.non_negative("noise_std", self.noise_std)

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits.algorithms import learner
@@ -23,10 +23,10 @@ from fedjax_bandits.kernels.stacks import add, stack
 class Noise(NamedTuple):
     """The privacy noise, and bounds that every broadcast meets with high probability."""
 
-    std: ArrayLike  # of an entry of one agent's node, off the diagonal
-    matrix_norm: ArrayLike
-    vector_norm: ArrayLike
-    floor: ArrayLike  # under the eigenvalues of V, whose ridge is floor + matrix_norm
+    std: Array  # of an entry of one agent's node, off the diagonal
+    matrix_norm: Array
+    vector_norm: Array
+    floor: Array  # under the eigenvalues of V, whose ridge is floor + matrix_norm
 
 
 class State(NamedTuple):
@@ -89,7 +89,7 @@ class NoisyLearner(learner.RidgeLearner):
         return dataclasses.replace(self, beta=beta, ridge=noise.floor)  # type: ignore[arg-type]
 
     def _start(
-        self, problem: Problem, key: PRNGKeyArray, noise: Noise, ridge: ArrayLike, lazy: bool
+        self, problem: Problem, key: PRNGKeyArray, noise: Noise, ridge: Array, lazy: bool
     ) -> State:
         shape = (problem.models, problem.dim, problem.dim + 1)
         trees = stack(privacy.empty_tree(self._levels(problem), shape), problem.agents)
@@ -141,7 +141,7 @@ class NoisyLearner(learner.RidgeLearner):
 
 
 def _fit_noisy(
-    totals: Float[Array, "models dim columns"], ridge: ArrayLike, noise: Noise
+    totals: Float[Array, "models dim columns"], ridge: Array, noise: Noise
 ) -> RidgeModel:
     """Fit with `ridge`, but measure the log-determinant from the floor, as the radius does."""
     grams = totals[..., :-1] + (ridge - noise.floor) * jnp.eye(totals.shape[1])

@@ -40,9 +40,9 @@ class PrivateFedLinUCB(NoisyLearner):
             cover the privacy noise and the larger ridge.
     """
 
-    lazy: bool = static(True, kw_only=True)
-    batch_length: int | None = static(None, kw_only=True)
-    calibration: str = static("zcdp", kw_only=True)
+    lazy: bool = static(default=True, kw_only=True)
+    batch_length: int | None = static(default=None, kw_only=True)
+    calibration: str = static(default="zcdp", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

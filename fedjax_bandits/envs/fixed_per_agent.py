@@ -30,8 +30,8 @@ class FixedPerAgent(PoolEnvironment):
     dim: int = static()
     arms: int = static()
     noise_std: float = 0.1
-    per_arm: bool = static(False, kw_only=True)
-    instance: str = static("sphere", kw_only=True)
+    per_arm: bool = static(default=False, kw_only=True)
+    instance: str = static(default="sphere", kw_only=True)
 
     def __post_init__(self) -> None:
         validation.count("dim", self.dim)

@@ -34,7 +34,7 @@ class PartlyShared(Environment):
     arms: int = static()
     shared_dim: int = static()
     noise_std: float = 0.1
-    items: int = static(1000, kw_only=True)
+    items: int = static(default=1000, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("dim", "arms", "shared_dim", "items"):

@@ -73,7 +73,7 @@ def _ascend(
         done = (steps > 0) & (jnp.sum(largest) < rank + _SLACK)
         return jnp.where(done, weights, improve(weights, whitened)), steps + 1, done
 
-    start = (_normalised(active.astype(float)), jnp.int32(0), jnp.bool_(False))
+    start: tuple[Array, ...] = (_normalised(active.astype(float)), jnp.int32(0), jnp.bool_(False))
     return jax.lax.while_loop(lambda c: (c[1] < most_steps) & ~c[2], step, start)[0]
 
 

@@ -17,7 +17,7 @@ class SumTree(NamedTuple):
 
     exact: Float[Array, "levels *shape"]  # never leaves its owner
     released: Float[Array, "levels *shape"]
-    count: Int[Array, ""]
+    size: Int[Array, ""]  # the values added so far
 
 
 def empty_tree(levels: int, shape: tuple[int, ...] = ()) -> SumTree:
@@ -42,18 +42,18 @@ def add_to_tree(
     3.25 3.25
     4.25 7.5
     """
-    count = tree.count + 1
-    spans, span = _spans(tree), count & -count
+    size = tree.size + 1
+    spans, span = _spans(tree), size & -size
     node = value + jnp.sum(tree.exact, axis=0, where=spans < span)
     exact = jnp.where(spans == span, node, tree.exact)
     released = jnp.where(spans == span, node + noise, tree.released)
-    return SumTree(exact, released, count), node + noise
+    return SumTree(exact, released, size), node + noise
 
 
 def tree_total(tree: SumTree) -> Float[Array, "*shape"]:
     """Return the noisy sum of all values from released nodes alone; NaN if the tree overflowed."""
-    total = jnp.sum(tree.released, axis=0, where=(_spans(tree) & tree.count) > 0)
-    return jnp.where(tree.count >> len(tree.released) > 0, jnp.nan, total)
+    total = jnp.sum(tree.released, axis=0, where=(_spans(tree) & tree.size) > 0)
+    return jnp.where(tree.size >> len(tree.released) > 0, jnp.nan, total)
 
 
 def _spans(tree: SumTree) -> Array:

@@ -44,6 +44,6 @@ def split_reward(
         moving = jnp.abs(first - previous) > tolerance * (jnp.abs(first) + jnp.abs(second))
         return first, second, count + 1, moving & (count + 1 < _MOST_ALTERNATIONS)
 
-    start = (first_guess, reward, jnp.int32(0), jnp.bool_(True))
+    start: tuple[Array, ...] = (first_guess, reward, jnp.int32(0), jnp.bool_(True))
     first, second, _, _ = jax.lax.while_loop(lambda carry: carry[3], alternate, start)
     return first, second
