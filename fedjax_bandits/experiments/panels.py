@@ -16,7 +16,8 @@ def new_panels(rows: int, columns: int) -> tuple["Figure", Any]:
     width, height = _PANEL_INCHES
     size = (width * columns, height * rows + _LEGEND_INCHES)
     figure = NotebookFigure(figsize=size, layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False)
+    gaps = {"wspace": 0.05, "hspace": 0.06}
+    return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=gaps)
 
 
 def legend_below(figure: "Figure", columns: int = 5) -> None:

@@ -1,0 +1,295 @@
+"""The command `fedjax-bandits`.
+
+Commands import table and plotting libraries as they need them, so that `--help` is quick.
+"""
+
+import contextlib
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import jax
+import typer
+
+import fedjax_bandits as fb
+from fedjax_bandits import validation
+from fedjax_bandits.experiments.catalogue import REPRODUCTIONS
+from fedjax_bandits.experiments.reproduction import Outputs, Simulate
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from fedjax_bandits.experiments.folder import Folder
+
+app = typer.Typer(
+    help="Simulate federated and distributed contextual linear bandits.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+Rounds = Annotated[int | None, typer.Option(help="Run this many rounds instead.")]
+Seeds = Annotated[int | None, typer.Option(help="Run this many seeds instead.")]
+Dtype = Annotated[str | None, typer.Option(help="float64 (the default, except on TPU) or float32.")]
+Checkpoint = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Keep unfinished work here, and not hidden in --out."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier files.")]
+Distributed = Annotated[
+    bool, typer.Option("--distributed", help="Join the other processes of a SLURM or MPI job.")
+]
+
+_INTERRUPTED = 130  # the shell's code for Ctrl-C
+
+
+def main() -> None:
+    """Run the command line. Settings of the whole process belong here, and not in the library."""
+    _cache_compilations()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    app(prog_name="fedjax-bandits")
+
+
+@app.command("list")
+def list_reproductions() -> None:
+    """List the experiments that can be reproduced."""
+    width = max(map(len, REPRODUCTIONS))
+    for name, entry in REPRODUCTIONS.items():
+        print(f"{name:{width}}  {entry.description}")
+
+
+@app.command()
+def reproduce(
+    name: Annotated[str, typer.Argument(help="One of those that `list` shows.")],
+    out: Out = Path("results"),
+    rounds: Rounds = None,
+    seeds: Seeds = None,
+    dtype: Dtype = None,
+    checkpoint: Checkpoint = None,
+    overwrite: Overwrite = False,
+    distributed: Distributed = False,
+) -> None:
+    """Reproduce an experiment of a paper."""
+    with _plain_errors(), _one_voice(distributed):
+        validation.one_of("NAME", name, REPRODUCTIONS)
+        from fedjax_bandits.experiments.folder import Folder
+
+        entry = REPRODUCTIONS[name]
+        rounds = entry.rounds if rounds is None else rounds
+        seeds = entry.seeds if seeds is None else seeds
+        dtype = (
+            ("float32" if jax.default_backend() == "tpu" else "float64") if dtype is None else dtype
+        )
+        validation.count("--rounds", rounds)
+        validation.count("--seeds", seeds)
+        validation.one_of("--dtype", dtype, ("float64", "float32"))
+        settings = {"rounds": rounds, "seeds": seeds, "dtype": dtype}
+        folder = Folder(out.expanduser(), name, settings, [".nc", ".p??", ".csv", "_*"], overwrite)
+        _fill(folder, lambda simulate: entry.run(simulate, rounds, seeds), dtype, checkpoint)
+
+
+@app.command()
+def run(
+    file: Annotated[Path, typer.Argument(help="An experiment file, in TOML.")],
+    out: Out = Path("results"),
+    rounds: Rounds = None,
+    seeds: Seeds = None,
+    dtype: Dtype = None,
+    checkpoint: Checkpoint = None,
+    overwrite: Overwrite = False,
+    distributed: Distributed = False,
+) -> None:
+    """Run an experiment file."""
+    with _plain_errors(), _one_voice(distributed):
+        from fedjax_bandits.experiments.experiment_file import read_experiment
+        from fedjax_bandits.experiments.folder import Folder
+
+        experiment = read_experiment(file, rounds=rounds, seeds=seeds, dtype=dtype)
+        settings, endings = experiment.settings(), experiment.file_endings()
+        folder = Folder(out.expanduser(), file.stem, settings, endings, overwrite)
+        _fill(folder, experiment.run, experiment.job.dtype, checkpoint)
+
+
+@app.command()
+def summary(
+    results: Annotated[list[Path], typer.Argument(help="Saved results, or folders of them.")],
+    baseline: Annotated[
+        str | None, typer.Option(help="Give paired differences in regret from this algorithm.")
+    ] = None,
+    at_equal: Annotated[
+        str | None, typer.Option(help="Compare at equal messages, scalars or bits.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the table, as .csv or .tex.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print the final figures of saved results."""
+    with _plain_errors():
+        import pandas as pd
+
+        if at_equal is not None and baseline is None:
+            raise ValueError("--at-equal needs --baseline")
+        tables = {
+            str(file): fb.summary(fb.load(file))
+            if baseline is None
+            else fb.compare(fb.load(file), baseline, at_equal=at_equal)
+            for file in _result_files(results)
+        }
+        table = pd.concat(tables, names=["result"])
+        table = table.droplevel("result") if len(tables) == 1 else table
+        if out is not None:
+            _require_free([out], overwrite)
+            fb.table(table, out)
+        _print_table(table)
+        _print_files("Wrote", [] if out is None else [out])
+
+
+@app.command()
+def plot(
+    results: Annotated[list[Path], typer.Argument(help="Saved results, or folders of them.")],
+    y: Annotated[
+        str | None, typer.Option(help="regret, reward, messages, scalars or bits.")
+    ] = None,
+    x: Annotated[
+        str, typer.Option(help="round or pulls; or messages, scalars or bits for the trade-off.")
+    ] = "round",
+    per: Annotated[str | None, typer.Option(help="Divide by each round, pull or agent.")] = None,
+    error: Annotated[str, typer.Option(help="What the bands span: se, sd or none.")] = "se",
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A .png, .pdf or .svg file, or a folder. By default, the result's."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw saved results."""
+    with _plain_errors():
+        from fedjax_bandits.experiments.folder import FIGURE_SUFFIXES, save_figure
+
+        validation.one_of("--error", error, ("se", "sd", "none"))
+        axes = "-".join(filter(None, [y or "regret", per and f"per-{per}", f"by-{x}"]))
+        one_file = out is not None and bool(out.suffix) and not out.is_dir()
+        figures = {}
+        for file in _result_files(results):
+            figure = fb.plot(
+                fb.load(file), y, x=x, per=per, error=None if error == "none" else error
+            )
+            names = [f"{file.stem}_{axes}{suffix}" for suffix in FIGURE_SUFFIXES]
+            for path in [out] if out and one_file else [(out or file.parent) / n for n in names]:
+                if path in figures:
+                    raise ValueError(f"two figures would go to {path}; plot one result at a time")
+                figures[path] = figure
+        _require_free(list(figures), overwrite)
+        for path, figure in figures.items():
+            save_figure(figure, path)
+        _print_files("Wrote", list(figures))
+
+
+def _fill(
+    folder: "Folder", compute: Callable[[Simulate], Outputs], dtype: str, checkpoints: Path | None
+) -> None:
+    """Compute an experiment unless the folder already has it, and show the results."""
+    from fedjax_bandits.experiments.folder import read_table, summarise
+
+    checkpoints = checkpoints or folder.checkpoints
+
+    def simulate(name: str, *setting: Any, **sizes: Any) -> Any:
+        print(f"Running {folder.stem(name)}", flush=True)
+        saved = checkpoints / f"{folder.stem(name)}.npz"
+        return fb.simulate(*setting, **sizes, dtype=dtype, checkpoint=saved)
+
+    files = folder.finished_files()
+    heading = "Already done with these settings (--overwrite runs it again)" if files else "Wrote"
+    if not files:
+        folder.check()
+        if checkpoints.is_file():
+            raise ValueError(f"--checkpoint must name a folder, but {checkpoints} is a file")
+        try:
+            outputs = compute(simulate)
+            if jax.process_index() != 0:
+                return
+            files = folder.save(outputs)
+        except KeyboardInterrupt:
+            advice = f"The work so far is kept in {checkpoints}; run the same command to resume."
+            raise KeyboardInterrupt(advice) from None
+
+    summaries = summarise({file.stem: fb.load(file) for file in files if file.suffix == ".nc"})
+    _print_table(summaries.drop(columns=["regret_sd", "bits"]))
+    for file in (file for file in files[:-1] if file.suffix == ".csv"):
+        print(f"\n{file.stem}", end="")
+        _print_table(read_table(file), index=False)
+    _print_files(heading, files)
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Report bad input and Ctrl-C in one line. Any other error is a bug, and keeps its trace."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Typer exits quietly, as `| head` expects
+    except (ValueError, OSError) as error:
+        print("error:", *str(error).splitlines(), file=sys.stderr)
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt as interrupt:
+        print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED) from None
+
+
+@contextlib.contextmanager
+def _one_voice(distributed: bool) -> Iterator[None]:
+    """Join the other processes if asked, and let only the first one print results."""
+    if distributed:
+        try:
+            jax.distributed.initialize()
+        except (ValueError, RuntimeError) as error:
+            raise ValueError(
+                f"--distributed needs a launcher such as srun or mpirun; JAX says: {error}"
+            ) from error
+    with contextlib.redirect_stdout(sys.stdout if jax.process_index() == 0 else None):
+        yield
+
+
+def _cache_compilations() -> None:
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "fedjax-bandits"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _result_files(paths: list[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        found = sorted(path.glob("*.nc")) if path.is_dir() else [path]
+        if not found:
+            raise ValueError(f"{path} holds no result (*.nc)")
+        files += found
+    return files
+
+
+def _require_free(paths: list[Path], overwrite: bool) -> None:
+    for path in paths:
+        if path.expanduser().exists() and not overwrite:
+            raise FileExistsError(f"{path} exists; choose another --out, or add --overwrite")
+
+
+def _print_table(table: "DataFrame", index: bool = True) -> None:
+    print("", table.to_string(index=index, float_format=_number, na_rep="-"), sep="\n")
+
+
+def _number(value: float) -> str:
+    """Show four digits, and every digit before the point."""
+    whole = not math.isfinite(value) or value == round(value) or abs(value) >= 1000
+    return f"{value:z,.0f}" if whole else f"{value:.4g}"
+
+
+def _print_files(heading: str, files: list[Path]) -> None:
+    if files:
+        print(f"\n{heading}:", *files, sep="\n  ")

@@ -1,0 +1,138 @@
+"""Building the built-in algorithms, environments and arrivals from an experiment file's tables.
+
+A table names a constructor with its key `type`, and its other keys are the arguments. Names and
+arguments come from the package's exports and their signatures. Nothing else can be called.
+"""
+
+import contextlib
+import dataclasses
+import difflib
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import optax
+
+import fedjax_bandits as fb
+
+Constructors = Mapping[str, Callable[..., Any]]
+
+
+def algorithms() -> Constructors:
+    return _exported(fb, lambda cls: issubclass(cls, fb.Algorithm))
+
+
+def environments() -> Constructors:
+    return _exported(fb.envs, lambda cls: issubclass(cls, fb.Environment))
+
+
+def arrivals() -> Constructors:
+    return _exported(fb.arrivals, lambda cls: issubclass(cls, fb.Arrivals))
+
+
+def nested_parts() -> Constructors:
+    """Return what may stand as an argument: radii, upload rules, schedules and arrays."""
+    not_settings = (fb.Algorithm, fb.Problem, fb.DecisionPool)
+    schedules = [name for name in dir(optax.schedules) if name.endswith("_schedule")]
+    return {
+        **_exported(fb, lambda cls: not issubclass(cls, not_settings)),
+        **{f"optax.{name}": getattr(optax.schedules, name) for name in schedules},
+        "array": _load_array,
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class Builder:
+    """Turns tables into objects.
+
+    Attributes:
+        folder: What a `path` is relative to.
+        sizes: Values for required arguments that a table leaves out, such as `agents`.
+    """
+
+    folder: Path
+    sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    def build(
+        self, place: str, table: Mapping[str, Any], constructors: Constructors, *also: str
+    ) -> Any:
+        """Call the constructor that `table` names. `also` lists keys that the caller handles."""
+        name = type_of(place, table, constructors)
+        parameters = inspect.signature(constructors[name]).parameters
+        required = [key for key, p in parameters.items() if p.default is p.empty]
+        arguments: dict[str, Any] = {k: v for k, v in self.sizes.items() if k in required}
+        for key, value in table.items():
+            if key in parameters:
+                arguments[key] = self._argument(f"{place}.{key}", key, value)
+            elif key != "type":
+                advice = _other_constructor(name, key, constructors)
+                advice = advice or nearest(key, [*parameters, *also])
+                raise ValueError(f"{place}.{key}: {name} has no such setting; {advice}")
+        if missing := [key for key in required if key not in arguments]:
+            raise ValueError(f"{place}: {name} needs {', '.join(missing)}")
+        with located(place):
+            return constructors[name](**arguments)
+
+    def _argument(self, place: str, key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return self.build(place, value, nested_parts())
+        if key != "path":
+            return value
+        if not isinstance(value, str):
+            raise ValueError(f"{place} must be text in quotes, got {value!r}")
+        return self.folder / Path(value).expanduser()
+
+
+def type_of(place: str, table: Mapping[str, Any], constructors: Constructors) -> str:
+    if "type" not in table:
+        raise ValueError(f"{place} needs a key type, one of {', '.join(constructors)}")
+    name = table["type"]
+    if not isinstance(name, str) or name not in constructors:
+        raise ValueError(f"{place}: unknown type {name!r}; {nearest(name, constructors)}")
+    return name
+
+
+def nearest(wrong: Any, choices: Collection[str]) -> str:
+    """Advise on a name that is not among `choices`."""
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(str(wrong).casefold(), folded, n=1, cutoff=0.4)
+    listed = f"the choices are {', '.join(choices)}" if choices else "it takes none"
+    return f"did you mean {folded[close[0]]!r}? ({listed})" if close else listed
+
+
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where a setting was refused. A `TypeError` here comes from a value of the wrong kind."""
+    try:
+        yield
+    except (ValueError, TypeError, OSError) as error:
+        raise ValueError(f"{place}: {error}") from error
+
+
+def _exported(module: ModuleType, wanted: Callable[[type], bool]) -> Constructors:
+    """List a module's components, and their other constructors, such as `FedLinUCB.paper`."""
+    found: dict[str, Callable[..., Any]] = {}
+    for name in module.__all__:
+        cls = vars(module).get(name)  # `getattr` would load the lazy exports, all functions
+        if isinstance(cls, type) and dataclasses.is_dataclass(cls) and wanted(cls):
+            found[name] = cls
+            for method in (method for method in dir(cls) if not method.startswith("_")):
+                if isinstance(inspect.getattr_static(cls, method), classmethod | staticmethod):
+                    found[f"{name}.{method}"] = getattr(cls, method)
+    return found
+
+
+def _other_constructor(name: str, key: str, constructors: Constructors) -> str | None:
+    """Point to `Classification.from_file` when `Classification` is given a `path`."""
+    for other, constructor in constructors.items():
+        if other.startswith(f"{name}.") and key in inspect.signature(constructor).parameters:
+            return f'did you mean type = "{other}"?'
+    return None
+
+
+def _load_array(path: Path) -> np.ndarray:
+    with path.open("rb") as file, located(f"{path} must be an array of numbers from numpy.save"):
+        return np.lib.format.read_array(file, allow_pickle=False)

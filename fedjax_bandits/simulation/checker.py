@@ -1,0 +1,169 @@
+"""Telling an algorithm's author what is wrong with it."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from fedjax_bandits import validation
+from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.simulation.contract import (
+    check_contract,
+    first_line,
+    first_turn,
+    named_leaves,
+    place_of,
+)
+from fedjax_bandits.simulation.driver import make_pull
+from fedjax_bandits.simulation.rollout import Rollout, rollout
+from fedjax_bandits.simulation.trials import Trial, trials_for
+from fedjax_bandits.simulation.world import in_working_precision, make_world
+
+_SEEDS = 3
+
+
+def check_algorithm(
+    algorithm: Algorithm, env: Environment | None = None, arrivals: Arrivals | None = None
+) -> None:
+    """Raise a `ValueError` that says what is wrong with an algorithm, and how to mend it.
+
+    It traces every method in both precisions, then plays a few short runs, alone and under
+    `vmap`. It checks the interface, and not whether the algorithm learns.
+
+    Args:
+        algorithm: An instance of your `@component` subclass of `Algorithm`.
+        env: By default small problems with masked arms, of a kind that the algorithm accepts.
+        arrivals: By default a few agents, with empty slots if the algorithm accepts them.
+
+    >>> import fedjax_bandits as fb
+    >>> @fb.component
+    ... class FirstArm(fb.UniformRandom):
+    ...     def choose(self, problem, state, offer):
+    ...         return 0
+    >>> check_algorithm(FirstArm())  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    ValueError: FirstArm: choose returns arm 0 in round ..., which is masked; ...
+    """
+    validation.instance("algorithm", algorithm, Algorithm, "MyAlgorithm(), with its brackets")
+    if env is not None:
+        validation.instance("env", env, Environment, "envs.UniformBox(dim=5, arms=10)")
+    if arrivals is not None:
+        validation.instance("arrivals", arrivals, Arrivals, "arrivals.Uniform(agents=10)")
+    try:
+        if jax.tree_util.all_leaves([algorithm]):
+            raise ValueError("its class needs the decorator @fb.component, even if its base has it")
+        with jax.enable_x64(jax.default_backend() != "tpu"):
+            trial, *others = trials_for(algorithm, env, arrivals)
+            check_contract(algorithm, trial)
+            _check_other_cases(algorithm, trial, others)
+            _check_runs(algorithm, trial)
+    except ValueError as fault:
+        raise ValueError(f"{type(algorithm).__name__}: {fault}") from fault.__cause__
+
+
+def _check_other_cases(algorithm: Algorithm, trial: Trial, others: list[Trial]) -> None:
+    per_arm = "with a model for each arm (refuse problem.models > 1 in `check`, if you wish)"
+    for case, other in [("in float32", trial), *((per_arm, other) for other in others)]:
+        try:
+            with jax.enable_x64(False):
+                check_contract(algorithm, other)
+        except ValueError as fault:
+            raise ValueError(f"{case}, {fault}") from fault.__cause__
+
+
+def _check_runs(algorithm: Algorithm, trial: Trial) -> None:
+    keys = jax.random.split(jax.random.key(0), _SEEDS)
+    play = functools.partial(rollout, env=trial.env, arrivals=trial.arrivals, rounds=trial.rounds)
+    try:
+        runs = [play(algorithm, key=key, record=trial.rounds) for key in keys]
+    except Exception as error:
+        raise ValueError(f"a run raises {first_line(error)}{place_of(error)}") from error
+    for key, run in zip(keys, runs, strict=True):
+        if run.failed:
+            raise ValueError(_explain_failure(trial, key, run))
+    if not algorithm.simultaneous:
+        _check_empty_slot(algorithm, trial, keys[0], runs[0].state)
+
+    # A sweep maps over the settings too. Another `record` forces a second trace, which shows up
+    # Python state and NumPy's random numbers.
+    copies = jax.tree.map(lambda leaf: np.stack([leaf] * _SEEDS), algorithm)
+    try:
+        batch = jax.jit(jax.vmap(lambda copy, key: play(copy, key=key, record=1)))(copies, keys)
+    except Exception as error:
+        raise ValueError(
+            f"it runs alone, but is not vmappable: {first_line(error)}{place_of(error)}"
+        ) from error
+    for name in ("regret", "reward", "messages", "scalars"):
+        alone = np.stack([getattr(run, name) for run in runs])[:, -1:]
+        if not np.allclose(getattr(batch, name), alone, rtol=1e-5):
+            raise ValueError(
+                f"its results differ under vmap, in {name}; a run may depend only on its "
+                "arguments, so take random numbers from `key` and `offer.key`, and keep no "
+                "state in Python"
+            )
+
+
+def _explain_failure(trial: Trial, key: PRNGKeyArray, run: Rollout) -> str:
+    floats = {n: x for n, x in named_leaves(run.state).items() if _is_float(x)}
+    spoilt = ", ".join(name for name, leaf in floats.items() if np.isnan(leaf).any())
+    hint = f"; at the end, {spoilt} holds NaN" if spoilt else ""
+    round = int(run.failed_round)
+    pulls = np.append(0, run.pulls).astype(np.int32)[round - 1]
+    active, masks = jax.device_get(_round_of(trial.env, trial.arrivals, key, round - 1, pulls))
+    for arm, available in zip(np.asarray(run.arms)[round - 1][active], masks[active], strict=True):
+        chosen = f"choose returns arm {arm} in round {round}"
+        if not 0 <= arm < len(available):
+            cause = " (best_arm gives -1 if a score is not finite)" if arm == -1 else ""
+            return f"{chosen}, out of the range 0 to {len(available) - 1}{cause}{hint}"
+        if not available[arm]:
+            return (
+                f"{chosen}, which is masked; choose among offer.available, as "
+                f"kernels.best_arm(scores, offer.available, offer.bits) does{hint}"
+            )
+    return f"rounding_risk or a reward is not finite by round {round}{hint}"
+
+
+@jax.jit
+def _round_of(
+    env: Environment, arrivals: Arrivals, key: PRNGKeyArray, index: Array, pulls_before: Array
+) -> tuple[Array, Array]:
+    """Return a round's active slots and open arms."""
+    world = make_world(env, arrivals, key, rounds=1)
+    agents = world.arrivals.draw(world.keys.arrivals, jnp.int32(index))
+    pulls = pulls_before + jnp.cumsum(agents >= 0, dtype=jnp.int32) - 1
+    draws = jax.vmap(world.env.draw, (None, None, 0, 0))(
+        world.instance, world.keys.pulls, pulls, agents
+    )
+    every_arm = jnp.ones_like(draws.means, bool)
+    return agents >= 0, every_arm if draws.available is None else draws.available
+
+
+def _check_empty_slot(algorithm: Algorithm, trial: Trial, key: PRNGKeyArray, state: Any) -> None:
+    @jax.jit
+    def changes(algorithm: Algorithm, state: Any) -> Any:
+        algorithm = in_working_precision(algorithm)
+        world = make_world(trial.env, trial.arrivals, key, trial.rounds)
+        offer, active, rewards = first_turn(algorithm, world)
+        offer = offer._replace(round=offer.round + trial.rounds)
+        arm = jnp.int32(algorithm.choose(world.problem, state, offer))
+        pull = make_pull(offer, jnp.zeros_like(active), arm, rewards)
+        return jax.tree.map(_differs, state, algorithm.observe(world.problem, state, pull)[0])
+
+    if changed := [name for name, flag in named_leaves(changes(algorithm, state)).items() if flag]:
+        raise ValueError(
+            f"observe changes {', '.join(changed)} on an inactive pull, which is an empty slot; "
+            "add pull.active in place of 1, or keep the old value with jnp.where(pull.active, ...)"
+        )
+
+
+def _differs(old: Array, new: Array) -> Array:
+    if _is_float(old):  # a refit from the same sums may round otherwise
+        return ~jnp.allclose(old, new, rtol=1e-6, atol=1e-9, equal_nan=True)
+    return jnp.any(old != new)
+
+
+def _is_float(leaf: Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jnp.floating)

@@ -1,0 +1,249 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import fedjax_bandits as fb
+from fedjax_bandits import cli
+from fedjax_bandits.experiments import folder
+from fedjax_bandits.experiments.reproduction import Outputs, Reproduction
+
+STUDY = """
+rounds = 30
+seeds = 2
+baseline = "007"
+env = { type = "UniformBox", dim = 2, arms = 3 }
+arrivals = { type = "Uniform", agents = 2 }
+algorithms.OFUL.sweep.beta = [0.1, 1]
+algorithms.007.type = "UniformRandom"
+"""
+FILES = ["study.nc", "study.pdf", "study.png", "study_comparison.csv"]
+FILES += ["study_trade-off.pdf", "study_trade-off.png", "summary.csv"]
+MAIN = "from fedjax_bandits.cli import main; main()"
+
+
+def call(command, status=0):
+    result = CliRunner().invoke(cli.app, command.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def refusal(command):
+    (line,) = call(command, status=1).stderr.splitlines()
+    return line
+
+
+def contents():
+    return {file.name: file.read_bytes() for file in Path("results").iterdir() if file.is_file()}
+
+
+def coin(simulate, rounds, seeds):
+    env, arrivals = fb.envs.UniformBox(dim=2, arms=3), fb.arrivals.Uniform(2)
+    algorithms = {"NA": fb.UniformRandom()}
+    results = {k: simulate(k, algorithms, env, arrivals, rounds=rounds, seeds=seeds) for k in "ab"}
+    return Outputs(results)
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    Path("study.toml").write_text(STUDY)
+    for name in ("coin", "coin2"):
+        monkeypatch.setitem(cli.REPRODUCTIONS, name, Reproduction(name, "", coin, 30, seeds=2))
+
+
+@pytest.fixture
+def simulations(monkeypatch):
+    """The checkpoint of each call of `simulate`, and whether it was there to resume from."""
+    calls, simulate = [], fb.simulate
+
+    def counted(*setting, checkpoint, **options):
+        calls.append((checkpoint, checkpoint.exists()))
+        return simulate(*setting, checkpoint=checkpoint, **options)
+
+    monkeypatch.setattr("fedjax_bandits.simulation.simulate.simulate", counted)
+    return calls
+
+
+def test_a_file_is_run_then_summarised_and_plotted():
+    printed = call("run study.toml").stdout
+    assert sorted(contents()) == FILES
+    assert all(name in printed for name in [*FILES, "OFUL(beta=0.1)", "ci_low"])
+    algorithms = fb.sweep(fb.OFUL(), beta=[0.1, 1]) | {"007": fb.UniformRandom()}
+    env, arrivals = fb.envs.UniformBox(dim=2, arms=3), fb.arrivals.Uniform(2)
+    direct = fb.simulate(algorithms, env, arrivals, rounds=30, seeds=2)
+    assert fb.load("results/study.nc").identical(direct)
+    means = direct["regret"].sel(round=30).mean("seed").values
+    assert pd.read_csv("results/summary.csv")["regret"].tolist() == pytest.approx(means)
+
+    assert f"{means[0]:.4g}" in call("summary results").stdout
+    call("summary results/study.nc --baseline 007 --out table.tex")
+    assert Path("table.tex").read_text() == fb.table(fb.compare(direct, "007"))
+    assert "add --overwrite" in refusal("summary results --out table.tex")
+    call("plot results/study.nc --x bits --out cost.pdf")
+    assert Path("cost.pdf").read_bytes().startswith(b"%PDF")
+    assert "add --overwrite" in refusal("plot results --out cost.pdf")
+    call("plot results --y reward")
+    assert set(contents()) - set(FILES) == {f"study_reward-by-round.{s}" for s in ("png", "pdf")}
+
+    before = contents()
+    Path("study.toml").write_text(STUDY.replace("0.1", "0.2"))
+    assert "study.nc" in refusal("run study.toml")
+    assert contents() == before
+
+
+def test_the_same_command_again_computes_and_changes_nothing(simulations):
+    first, before = call("reproduce coin").stdout, contents()
+    again = call("reproduce coin").stdout
+    assert "Already done" in again
+    assert first.split("\n\n")[1] in again
+    assert (len(simulations), contents()) == (2, before)
+
+
+def test_other_settings_are_refused_before_computing_unless_asked(simulations):
+    call("reproduce coin")
+    before = contents()
+    assert "--overwrite" in refusal("reproduce coin --dtype float32")
+    assert (len(simulations), contents()) == (2, before)
+    call("reproduce coin --dtype float32 --overwrite")
+    assert fb.load("results/coin_a.nc").attrs["dtype"] == "float32"
+    assert len(pd.read_csv("results/summary.csv")) == 2
+    call("reproduce coin --dtype float32 --overwrite")
+    assert [resumed for _, resumed in simulations] == [False] * 6
+
+
+@pytest.mark.slow
+def test_a_deleted_file_is_made_again_and_the_others_stay():
+    call("reproduce coin")
+    Path("results/coin_a.nc").unlink()
+    written = Path("results/coin_b.nc").stat().st_mtime_ns
+    call("reproduce coin")
+    assert fb.load("results/coin_a.nc").identical(fb.load("results/coin_b.nc"))
+    assert Path("results/coin_b.nc").stat().st_mtime_ns == written
+
+
+def test_experiments_share_a_folder_and_its_summary():
+    call("reproduce coin")
+    first = Path("results/summary.csv").read_text()
+    call("reproduce coin2")
+    assert Path("results/summary.csv").read_text().startswith(first)
+    names = pd.read_csv("results/summary.csv")["result"].tolist()
+    assert names == ["coin_a", "coin_b", "coin2_a", "coin2_b"]
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "coin_a.nc", "coin.png"])
+def test_a_file_of_the_users_is_kept(simulations, name):
+    Path("results").mkdir()
+    Path("results", name).write_text("mine")
+    assert name in refusal("reproduce coin")
+    assert (simulations, contents()) == ([], {name: b"mine"})
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [(KeyboardInterrupt(), 130, "same command to resume"), (OSError("disk full"), 1, "disk full")],
+)
+def test_a_failed_save_keeps_earlier_files_and_the_work(
+    simulations, monkeypatch, error, status, message
+):
+    call("reproduce coin")
+    before = contents()
+
+    def fail(*_):
+        raise error
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "summarise", fail)
+        assert message in call("reproduce coin --dtype float32 --overwrite", status).stderr
+    assert contents() == before
+    call("reproduce coin --dtype float32 --overwrite")
+    assert [resumed for _, resumed in simulations[-2:]] == [True, True]
+    assert not simulations[-1][0].exists()
+
+
+def test_the_users_own_checkpoints_are_kept():
+    call("reproduce coin --checkpoint work")
+    assert sorted(os.listdir("work")) == ["coin_a.npz", "coin_b.npz"]
+
+
+def test_only_the_first_process_writes_and_prints(simulations, monkeypatch):
+    joined = []
+    distributed = SimpleNamespace(initialize=lambda: joined.append(True))
+    second = SimpleNamespace(distributed=distributed, process_index=lambda: 1)
+    monkeypatch.setattr(cli, "jax", second)
+    assert call("reproduce coin --distributed --dtype float64").stdout == ""
+    assert (joined, len(simulations), contents()) == ([True], 2, {})
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("reproduce fedlinucb-fig", "did you mean 'fedlinucb-fig"),
+        ("reproduce coin --rounds 0", "--rounds must be"),
+        ("reproduce coin --seeds -1", "--seeds must be"),
+        ("reproduce coin --dtype float16", "--dtype must be one of"),
+        ("reproduce coin --out study.toml", "--out must name a folder"),
+        ("reproduce coin --checkpoint study.toml", "--checkpoint must name a folder"),
+        ("run absent.toml", "absent.toml"),
+        ("summary study.toml", "is not a result"),
+        ("summary . --at-equal bits", "needs --baseline"),
+        ("plot .", "holds no result"),
+    ],
+)
+def test_bad_input_gets_one_line(command, message):
+    assert message in refusal(command)
+
+
+def python(code, *arguments, **environment):
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.check_output(command, text=True, env=os.environ | environment)
+
+
+REPORT = """
+import atexit, sys, jax
+heavy = {"matplotlib", "pandas", "xarray", "pydantic", "duckdb", "optax"}
+atexit.register(lambda: print(jax.config.jax_compilation_cache_dir, *heavy & set(sys.modules)))
+"""
+
+
+def test_list_loads_no_heavy_library_and_the_cache_is_the_users(tmp_path):
+    *listed, report = python(REPORT + MAIN, "list").splitlines()
+    assert listed[0].startswith("fedlinucb-fig3 ")
+    assert report == str(tmp_path / "cache/fedjax-bandits")
+
+
+@pytest.mark.slow
+def test_a_cache_that_the_user_configured_stays():
+    assert python(REPORT + MAIN, "--help", JAX_COMPILATION_CACHE_DIR="mine").endswith("\nmine\n")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_says_how_to_resume_and_the_result_is_the_same():
+    arguments = ["run", "study.toml", "--rounds", "3000000"]
+    # A shell ignores Ctrl-C in its background jobs, and their children inherit that.
+    code = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {MAIN}"
+    command = [sys.executable, "-c", code, *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        saved = Path("results/.fedjax-bandits")
+        while process.poll() is None and not any(
+            file.stat().st_size > 10_000 for file in saved.glob("*/study.npz")
+        ):
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        errors = process.communicate()[1]
+    assert process.returncode == 130
+    assert "run the same command to resume" in errors
+    assert "Traceback" not in errors
+    python(MAIN, *arguments)
+    python(MAIN, *arguments, "--out", "whole")
+    assert fb.load("results/study.nc").identical(fb.load("whole/study.nc"))
