@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 from fedjax_bandits import arrivals, envs, kernels
 from fedjax_bandits.algorithms.async_linucb import AsyncLinUCB
 from fedjax_bandits.algorithms.async_linucb_am import AsyncLinUCBAM
+from fedjax_bandits.algorithms.batch_linucb_dg import BatchLinUCBDG
+from fedjax_bandits.algorithms.decbe_lucb import DecBELUCB
 from fedjax_bandits.algorithms.delb import DELB
+from fedjax_bandits.algorithms.disbe_lucb import DisBELUCB
 from fedjax_bandits.algorithms.dislinucb import DisLinUCB
 from fedjax_bandits.algorithms.fedlinucb import FedLinUCB
 from fedjax_bandits.algorithms.fedpe import FedPE
@@ -30,6 +33,7 @@ from fedjax_bandits.interfaces import (
     Pull,
     Traffic,
 )
+from fedjax_bandits.simulation.checker import check_algorithm
 from fedjax_bandits.simulation.rollout import Rollout, rollout
 from fedjax_bandits.simulation.sweeps import sweep
 from fedjax_bandits.version import __version__ as __version__
@@ -59,8 +63,11 @@ __all__ = [
     "Arrivals",
     "AsyncLinUCB",
     "AsyncLinUCBAM",
+    "BatchLinUCBDG",
+    "DecBELUCB",
     "DecisionPool",
     "DeterminantRule",
+    "DisBELUCB",
     "DisLinUCB",
     "Draw",
     "Environment",
@@ -81,6 +88,7 @@ __all__ = [
     "Unsent",
     "UploadRule",
     "arrivals",
+    "check_algorithm",
     "compare",
     "component",
     "envs",

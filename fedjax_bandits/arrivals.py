@@ -135,9 +135,9 @@ class Recorded(Arrivals):
 
 
 def _width_axis(ids: ArrayLike) -> dict[str, None]:
-    rows = ids if isinstance(ids, list | tuple) else ()
-    nested = any(np.ndim(row) for row in rows[:1]) or getattr(ids, "ndim", 1) > 1
-    return {"width": None} if nested else {}
+    # Only a list's first row is measured, since NumPy refuses a ragged one without naming it.
+    head = ids[:1] if isinstance(ids, list | tuple) else ids
+    return {"width": None} if np.ndim(head) > 1 else {}
 
 
 def _check_ids(ids: np.ndarray, agents: int) -> None:

@@ -7,10 +7,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits.algorithms import learner
-from fedjax_bandits.algorithms.server import Server, new_server, no_sums, receive, refit
+from fedjax_bandits.algorithms.server import Server, new_server, no_sums, receive
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import RidgeModel, Sums, control
+from fedjax_bandits.kernels.branching import each_where
 from fedjax_bandits.kernels.stacks import add, put, stack, take
 
 
@@ -91,14 +92,7 @@ class AsyncLinUCB(learner.RidgeLearner):
             down=(behind.sum(), stale.sum() * (problem.dim**2 + problem.dim)),
         )
 
-        def download_next(agents: Agent) -> Agent:
-            index = jnp.argmax(self._behind(agents))
-            return put(agents, index, self._download(take(agents, index), server))
-
-        agents = control.while_loop(
-            lambda agents: self._behind(agents).any(), download_next, agents
-        )
-        return State(agents, server), traffic
+        return State(self._download(agents, server, behind), server), traffic
 
     def rounding_risk(self, problem: Problem, state: State) -> Array:
         risk = state.server.risk + kernels.update_risk(state.agents.models, self.ridge)
@@ -109,11 +103,25 @@ class AsyncLinUCB(learner.RidgeLearner):
         gamma = self.gamma_up if self.gamma_down is None else self.gamma_down
         return lacks_data & kernels.trigger_fires(agents.lag, jnp.log(gamma))
 
-    def _download(self, agent: Agent, server: Server) -> Agent:
-        sums = kernels.add_sums(server.sums, agent.unsent)
-        return agent._replace(
-            models=refit(agent.models, sums, agent.missing > 0, self.ridge),
-            gain=learner.exact_gain(server.models, agent.unsent),
-            lag=jnp.zeros_like(agent.lag),
-            missing=jnp.zeros_like(agent.missing),
+    def _download(self, agents: Agent, server: Server, behind: Array) -> Agent:
+        """Bring the agents that are `behind` up to date, one at a time."""
+
+        def serve_next(carry: tuple[Array, RidgeModel, Array]) -> tuple[Array, RidgeModel, Array]:
+            waiting, models, gains = carry
+            index = jnp.argmax(waiting)
+            unsent = take(agents.unsent, index)
+            renewed, gain = each_where(
+                unsent.pulls > 0,
+                lambda start, sums: kernels.extend_model(start[0], sums),
+                (server.models, jnp.zeros_like(server.models.log_det)),
+                unsent,
+            )
+            return put((waiting, models, gains), index, (jnp.bool_(False), renewed, gain.sum()))
+
+        start = (behind, agents.models, agents.gain)
+        _, models, gains = control.while_loop(lambda carry: carry[0].any(), serve_next, start)
+        lag, missing = (
+            jnp.where(behind, 0, agents.lag),
+            jnp.where(behind[:, None], 0, agents.missing),
         )
+        return Agent(models, agents.unsent, gains, lag, missing)

@@ -2,6 +2,7 @@
 
 from fedjax_bandits.envs.classification import Classification
 from fedjax_bandits.envs.fixed_per_agent import FixedPerAgent
+from fedjax_bandits.envs.lower_bound import LowerBound
 from fedjax_bandits.envs.partly_shared import PartlyShared
 from fedjax_bandits.envs.pool import Pool
 from fedjax_bandits.envs.ratings import Ratings
@@ -11,6 +12,7 @@ from fedjax_bandits.envs.uniform_box import UniformBox
 __all__ = [
     "Classification",
     "FixedPerAgent",
+    "LowerBound",
     "PartlyShared",
     "Pool",
     "Ratings",

@@ -40,7 +40,7 @@ class UniformBox(Environment):
     def init(self, key: PRNGKeyArray, agents: int) -> Array:
         if not isinstance(self.theta, str):
             return jnp.asarray(self.theta)
-        drawn = _box(key, 0, self.dim, 1)[0].astype(float)
+        drawn = _box(key, 0, self.dim, 1)[0]
         theta = jnp.ones(self.dim) if self.theta == "ones" else drawn
         return theta / jnp.linalg.norm(theta)
 
@@ -54,9 +54,12 @@ class UniformBox(Environment):
 
 
 def _box(key: PRNGKeyArray, index: ArrayLike, dim: int, arms: int) -> Array:
-    return once(lambda: (random.uniform(key, index, (arms, dim)) - 0.5) * (2 / dim**0.5))
+    edge = dim**-0.5
+    return once(
+        lambda: ((random.uniform(key, index, (arms, dim)) - 0.5) * (2 * edge)).astype(float)
+    )
 
 
 @functools.cache  # one function for each size, so that equal problems have equal structure
 def _sampler(dim: int, arms: int) -> Callable[[PRNGKeyArray], Array]:
-    return lambda key: _box(key, 0, dim, arms).astype(float)
+    return lambda key: _box(key, 0, dim, arms)

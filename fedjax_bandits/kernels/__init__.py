@@ -12,6 +12,16 @@ from fedjax_bandits.kernels.confidence import (
     self_normalized_radius,
     squared_widths,
 )
+from fedjax_bandits.kernels.design import design_gram, g_optimal_design
+from fedjax_bandits.kernels.elimination import elimination_mask, intersect_survivors
+from fedjax_bandits.kernels.exploration import (
+    SoftmaxMixture,
+    core_set,
+    fit_mixed_softmax,
+    mixed_softmax_policy,
+    softmax_policy,
+)
+from fedjax_bandits.kernels.gossip import chebyshev_gossip, mixing_matrix, second_eigenvalue
 from fedjax_bandits.kernels.health import fit_risk, update_risk
 from fedjax_bandits.kernels.privacy import (
     SumTree,
@@ -26,6 +36,7 @@ from fedjax_bandits.kernels.ridge import (
     Sums,
     add_sums,
     empty_sums,
+    extend_model,
     fit_model,
     prior_model,
     pull_sums,
@@ -35,22 +46,35 @@ from fedjax_bandits.kernels.trigger import determinant_gain, trigger_fires
 
 __all__ = [
     "RidgeModel",
+    "SoftmaxMixture",
     "SumTree",
     "Sums",
     "add_sums",
     "add_to_tree",
     "best_arm",
+    "chebyshev_gossip",
+    "core_set",
+    "design_gram",
     "determinant_gain",
+    "elimination_mask",
     "empty_sums",
     "empty_tree",
+    "extend_model",
+    "fit_mixed_softmax",
     "fit_model",
     "fit_risk",
+    "g_optimal_design",
     "gaussian_privacy_delta",
+    "intersect_survivors",
+    "mixed_softmax_policy",
+    "mixing_matrix",
     "optimistic_scores",
     "prior_model",
     "pull_sums",
     "sampled_scores",
+    "second_eigenvalue",
     "self_normalized_radius",
+    "softmax_policy",
     "squared_widths",
     "tree_total",
     "trigger_fires",

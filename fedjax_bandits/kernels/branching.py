@@ -77,7 +77,7 @@ def _branch(step: Callable[..., Any], levels: tuple[list[bool], ...]) -> Callabl
             served = jax.vmap(run_step, (0, None, None)) if runs and runs[0].ndim else run_step
             new_row, new_state = served(runs, rows, state)
             rows = put(rows, (*runs, take(row, runs)), new_row)
-            return put(pending, runs, False), rows, put(state, runs, new_state)
+            return put(pending, runs, jnp.bool_(False)), rows, put(state, runs, new_state)
 
         return control.while_loop(lambda carry: carry[0].any(), serve, (due, rows, state))[1:]
 

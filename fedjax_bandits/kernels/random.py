@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float32, Int32, PRNGKeyArray, UInt32
 
-from fedjax_bandits.kernels.linalg import on_cpu
+from fedjax_bandits.kernels.linalg import on_cpu, once
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
+_MANY = 32
 
 
 def threefry(key: PRNGKeyArray, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
@@ -35,15 +36,7 @@ def bits(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
 ) -> UInt32[Array, "..."]:
     """Return the random words of draw `index`. Streams 0 to 15 of one key are independent."""
-    size, first = math.prod(shape), jnp.uint32(stream << 28)
-    half = (size + 1) // 2
-    if not on_cpu():
-        words = threefry(key, index, first + jnp.arange(half, dtype=jnp.uint32))
-        return jnp.concatenate(words)[:size].reshape(shape)
-    # The same words. XLA's CPU loops have one output each, and a concatenation would be slower.
-    places = jnp.arange(size, dtype=jnp.uint32).reshape(shape)
-    early = places < half
-    return jnp.where(early, *threefry(key, index, first + jnp.where(early, places, places - half)))
+    return _join(*_word_pairs(key, index, shape, stream), shape)
 
 
 def to_unit(words: UInt32[Array, "..."]) -> Float32[Array, "..."]:
@@ -55,7 +48,12 @@ def uniform(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
 ) -> Float32[Array, "..."]:
     """Return uniform numbers in (0, 1)."""
-    return to_unit(bits(key, index, shape, stream=stream))
+    if math.prod(shape) < _MANY or not on_cpu():
+        return to_unit(bits(key, index, shape, stream=stream))
+    # The same numbers. XLA's CPU loops have one output each, so two real halves would encrypt
+    # every counter twice.
+    pairs = once(lambda: jax.lax.complex(*map(to_unit, _word_pairs(key, index, shape, stream))))
+    return _join(pairs.real, pairs.imag, shape)
 
 
 def normal(
@@ -73,3 +71,15 @@ def integer(key: PRNGKeyArray, index: ArrayLike, limit: ArrayLike, *, stream: in
 def categorical(word: UInt32[Array, ""], cumulative: Array) -> Int32[Array, ""]:
     """Sample an index from cumulative weights. An index of zero weight is never returned."""
     return jnp.sum(cumulative < to_unit(word) * cumulative[-1], dtype=jnp.int32)
+
+
+def _word_pairs(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...], stream: int
+) -> tuple[Array, Array]:
+    lanes = jnp.arange((math.prod(shape) + 1) // 2, dtype=jnp.uint32)
+    return threefry(key, index, lanes + jnp.uint32(stream << 28))
+
+
+def _join(first: Array, second: Array, shape: tuple[int, ...]) -> Array:
+    joined = jnp.concatenate([first, second]) if math.prod(shape) > 1 else first
+    return joined[: math.prod(shape)].reshape(shape)

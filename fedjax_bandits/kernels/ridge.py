@@ -7,10 +7,12 @@ Potter's rank-one update keeps W W' positive definite, where Sherman-Morrison dr
 from typing import NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from fedjax_bandits.kernels.linalg import inner, inverse_factor
+from fedjax_bandits.kernels.trigger import whitened_growth
 
 
 class Sums(NamedTuple):
@@ -39,7 +41,7 @@ def empty_sums(dim: int) -> Sums:
 def pull_sums(features: Float[Array, " dim"], reward: ArrayLike, active: ArrayLike = True) -> Sums:
     """Return the sums of one pull. `active` says whether it counts as one."""
     chex.assert_rank(features, 1)
-    return Sums(jnp.outer(features, features), reward * features, jnp.int32(active))
+    return Sums(jnp.outer(features, features), features * reward, jnp.int32(active))
 
 
 def add_sums(left: Sums, right: Sums) -> Sums:
@@ -50,7 +52,7 @@ def add_sums(left: Sums, right: Sums) -> Sums:
 def prior_model(dim: int, ridge: ArrayLike) -> RidgeModel:
     """Return the model of no pulls."""
     factor = jnp.eye(dim) / jnp.sqrt(ridge)
-    return RidgeModel(factor, jnp.zeros(dim), jnp.zeros(()), ridge * jnp.ones(dim), jnp.int32(0))
+    return RidgeModel(factor, jnp.zeros(dim), jnp.zeros(()), jnp.ones(dim) * ridge, jnp.int32(0))
 
 
 def fit_model(sums: Sums, ridge: ArrayLike) -> RidgeModel:
@@ -91,3 +93,18 @@ def update_model(
         updates=model.updates + jnp.int32(active),
     )
     return updated, gain
+
+
+def extend_model(model: RidgeModel, sums: Sums) -> tuple[RidgeModel, Float[Array, ""]]:
+    """Add many pulls in O(d^3). Return the model and their gain in log-determinant."""
+    lower, gain = whitened_growth(model.factor, sums.gram)
+    factor = jax.scipy.linalg.solve_triangular(lower, model.factor.T, lower=True).T
+    surprise = sums.reward_sum - inner(sums.gram, model.estimate)
+    extended = RidgeModel(
+        factor=factor,
+        estimate=model.estimate + inner(factor, inner(factor.T, surprise)),
+        log_det=model.log_det + gain,
+        diagonal=model.diagonal + jnp.diagonal(sums.gram),
+        updates=model.updates + sums.pulls,
+    )
+    return extended, gain

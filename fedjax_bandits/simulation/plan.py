@@ -12,9 +12,10 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
 from fedjax_bandits import validation
+from fedjax_bandits.kernels.stacks import take
 from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.programs import Inputs, Layout, start_wave, world_of
-from fedjax_bandits.simulation.world import block_count, draw_block
+from fedjax_bandits.simulation.world import block_count, draw_block, draw_round
 
 _WORKING_COPIES = 3  # of a wave: itself, the compiler's scratch, and a snapshot
 _CACHE_BYTES = 2**22  # on a CPU, wider waves than fit here gain nothing
@@ -54,7 +55,7 @@ class Plan:
         """Return each value's maximum over the processes, so that all take the same next step."""
         if jax.process_count() == 1 or self.layout.mesh is None:
             return list(values)
-        return multihost_utils.process_allgather(np.float32(values)).max(axis=0).tolist()
+        return multihost_utils.process_allgather(np.array(values, np.float32)).max(axis=0).tolist()
 
     def padded(self, seeds: int) -> int:
         """Round a wave up to what the devices can share equally."""
@@ -139,7 +140,7 @@ def _measure(inputs: Inputs, layout: Layout) -> tuple[int, int]:
     def draws(inputs: Inputs) -> Any:
         world = world_of(inputs, 0, layout.rounds)
         block = draw_block(world, np.int32(0), np.int32(0))  # type: ignore[arg-type]
-        return world.problem, block
+        return world.problem, (block, draw_round(world, take(block, 0))[1])
 
     problem, block = jax.eval_shape(draws, inputs)
     wave = start_wave.eval_shape(inputs, np.zeros(1, np.uint32), layout)

@@ -1,5 +1,6 @@
 """One run as a pure function."""
 
+import functools
 import itertools
 import numbers
 from collections.abc import Iterable
@@ -13,9 +14,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from fedjax_bandits import validation
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
 from fedjax_bandits.kernels import control
-from fedjax_bandits.simulation.driver import Report, Run, play_block, start_run
-from fedjax_bandits.simulation.totals import read_ledger
-from fedjax_bandits.simulation.world import block_count, draw_block, make_world
+from fedjax_bandits.simulation.driver import Players, play_block, start_runs
+from fedjax_bandits.simulation.reports import traffic_of
+from fedjax_bandits.simulation.world import block_count, make_world
 
 _MOST_PULLS = 2**31 - 2**20  # pulls are indexed in 32 bits, and the last block may overhang
 
@@ -79,7 +80,7 @@ def check_setting(algorithms: dict[str, Algorithm], env: Any, arrivals: Any, rou
         raise ValueError(f"rounds={rounds} makes over {_MOST_PULLS:,} pulls, the most in one run")
     env.check(arrivals.agents, arrivals.most_pulls(rounds))
     problem = jax.eval_shape(
-        lambda *setting: make_world(*setting, jax.random.key(0), int(rounds)).problem, env, arrivals
+        lambda e, a: make_world(e, a, jax.random.key(0), int(rounds)).problem, env, arrivals
     )
     for algorithm in algorithms.values():
         algorithm.check(problem, arrivals)
@@ -98,14 +99,6 @@ def recorded_rounds(record: int | Iterable[int], rounds: int) -> np.ndarray:
     return np.unique(np.fromiter(itertools.chain(listed, [rounds]), np.int32))
 
 
-def traffic_of(report: Report, dtype: Any) -> dict[str, Any]:
-    """Return the traffic curves of JAX or NumPy reports, with any leading axes."""
-    pulls = report.curves.pulls.astype(dtype)[..., None, None]
-    steady = pulls * read_ledger(report.ledger_per_pull, dtype)[..., None, :, :]
-    total = read_ledger(report.curves.ledger, dtype) + steady
-    return {name: total[..., row, :] for row, name in enumerate(("messages", "scalars", "bits"))}
-
-
 @jax.jit(static_argnames="rounds")
 def _rollout(
     algorithm: Algorithm,
@@ -115,18 +108,13 @@ def _rollout(
     record: Array,
     rounds: int,
 ) -> Rollout:
-    world = make_world(env, arrivals, key, rounds)
-
-    def next_block(carry: tuple[Run, Array], index: Array) -> tuple[tuple[Run, Array], None]:
-        run, pulls = carry
-        block = draw_block(world, index, pulls)
-        run = play_block(algorithm, world.problem, run, block, pulls, record)
-        return (run, pulls + block.active.sum(dtype=jnp.int32)), None
-
-    start = (start_run(algorithm, world, len(record)), jnp.int32(0))
+    players, world = Players((algorithm,), (None,)), make_world(env, arrivals, key, rounds)
+    next_block = functools.partial(play_block, players, world, record)
+    start = start_runs(players, world, len(record))
     blocks = jnp.arange(block_count(world.problem), dtype=jnp.int32)
-    (run, _), _ = control.scan(next_block, start, blocks)
-    report, failed = run.report, run.report.failed_round > 0
+    runs, _ = control.scan(lambda runs, block: (next_block(block, runs), None), start, blocks)
+    (network,), (report,) = runs.networks, runs.reports
+    failed = report.failed_round > 0
     return Rollout(
         rounds=record,
         regret=jnp.where(failed, jnp.nan, report.curves.regret),
@@ -137,5 +125,5 @@ def _rollout(
         failed=failed,
         failed_round=report.failed_round,
         rounding_risk=report.risk,
-        state=run.state,
+        state=network.state,
     )

@@ -15,10 +15,9 @@ from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
 from fedjax_bandits.kernels.health import RISK_LIMIT
 from fedjax_bandits.results.dataset import build_dataset
 from fedjax_bandits.simulation.checkpoint import Checkpoint
-from fedjax_bandits.simulation.driver import Report
 from fedjax_bandits.simulation.job import Job, make_job
 from fedjax_bandits.simulation.plan import make_plan
-from fedjax_bandits.simulation.rollout import traffic_of
+from fedjax_bandits.simulation.reports import Report, traffic_of
 from fedjax_bandits.simulation.sweeps import swept_values
 from fedjax_bandits.simulation.waves import WaveRunner
 
@@ -79,7 +78,9 @@ def simulate(
 
     report = _by_label(job, reports)
     _warn(job, report)
-    curves = {name: getattr(report.curves, name) for name in ("regret", "reward", "pulls")}
+    curves: dict[str, Any] = {
+        name: getattr(report.curves, name) for name in ("regret", "reward", "pulls")
+    }
     health = {"failed_round": report.failed_round, "rounding_risk": report.risk}
     kind, count = plan.devices[0].device_kind, len(plan.devices)
     return build_dataset(

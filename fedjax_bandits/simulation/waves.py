@@ -11,10 +11,11 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from fedjax_bandits.simulation.checkpoint import Checkpoint
-from fedjax_bandits.simulation.driver import Report
+from fedjax_bandits.simulation.driver import Runs
 from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.plan import Plan
-from fedjax_bandits.simulation.programs import Wave, advance_wave, start_wave
+from fedjax_bandits.simulation.programs import advance_wave, start_wave
+from fedjax_bandits.simulation.reports import Report
 
 _SEGMENT_SECONDS = 0.5
 _SAVE_SECONDS = 2.0
@@ -54,18 +55,18 @@ class WaveRunner:
                 return None
             done = 0 if checkpoint is None else checkpoint.blocks_done(index)
             self._report(done / plan.blocks / count)
-            wave = self._start(index)
+            seeds, wave = self._start(index)
             if checkpoint is not None and done == plan.blocks:
-                return checkpoint.load(index, _reports(wave))
+                return checkpoint.load(index, wave.reports)
             if checkpoint is not None and done:
                 wave = self._restore(checkpoint.load(index, wave), wave)
             with self._compiling:  # one thread compiles; the others find it cached
-                wave = self._advance(wave, done, done)
+                wave = self._advance(seeds, wave, done, done)
 
             step, until_save = 1, _SAVE_SECONDS
             while done < plan.blocks:
                 step, began = min(step, plan.blocks - done), time.perf_counter()
-                wave = self._advance(wave, done, done + step)
+                wave = self._advance(seeds, wave, done, done + step)
                 done += step
                 self._report(step / plan.blocks / count)
                 took, stop = plan.agree(time.perf_counter() - began, self._stop.is_set())
@@ -79,7 +80,7 @@ class WaveRunner:
                 if stop and done < plan.blocks:
                     return None
 
-            reports = tuple(map(self._unpad, plan.fetch(_reports(wave)), self._job.groups))
+            reports = tuple(map(self._unpad, plan.fetch(wave.reports), self._job.groups))
             if checkpoint is not None:
                 checkpoint.store(index, done, reports)
             return reports
@@ -87,14 +88,14 @@ class WaveRunner:
     def _default_device(self) -> Any:
         return self._plan.devices[0] if self._plan.layout.mesh is None else None
 
-    def _start(self, index: int) -> Wave:
+    def _start(self, index: int) -> tuple[jax.Array, Runs]:
         own = self._job.seeds[index * self._size :][: self._size]
         seeds = np.resize(np.array(own, np.uint32), self._plan.padded(self._size))
         with self._compiling:
             placed = self._plan.place(seeds, PartitionSpec("seed"))
-            return start_wave(self._inputs, placed, self._plan.layout)
+            return placed, start_wave(self._inputs, placed, self._plan.layout)
 
-    def _restore(self, stored: Wave, fresh: Wave) -> Wave:
+    def _restore(self, stored: Runs, fresh: Runs) -> Runs:
         def repad(old: np.ndarray, new: jax.Array) -> np.ndarray:
             # Other devices may have padded the seeds and the group to other lengths.
             for axis, length in enumerate(new.shape[:2]):
@@ -108,13 +109,11 @@ class WaveRunner:
         entries = slice(len(labels)) if len(labels) > 1 else ...
         return jax.tree.map(lambda leaf: leaf[: self._size, entries], report)
 
-    def _advance(self, wave: Wave, first: int, last: int) -> Wave:
+    def _advance(self, seeds: jax.Array, wave: Runs, first: int, last: int) -> Runs:
         blocks = self._plan.place(np.array([first, last], np.int32), PartitionSpec())
-        return jax.block_until_ready(advance_wave(self._inputs, wave, blocks, self._plan.layout))
-
-
-def _reports(wave: Wave) -> tuple[Report, ...]:
-    return tuple(run.report for run in wave.runs)
+        return jax.block_until_ready(
+            advance_wave(self._inputs, seeds, wave, blocks, self._plan.layout)
+        )
 
 
 def _is_key(leaf: jax.Array) -> bool:

@@ -1,22 +1,25 @@
-"""One seed's world: its instance of the problem, and its draws, made a block of rounds at a time.
+"""One seed's world: its instance of the problem, and its draws.
 
 Draws depend only on the seed and on the index of the round or the pull, so every algorithm
-meets the same ones, however the work is cut up.
+meets the same ones, however the work is cut up. Arrivals and tie-breaks are drawn a block of
+rounds at a time. Arms are drawn a round at a time, while they fit in the nearest cache.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
-from fedjax_bandits.interfaces import Arrivals, Environment, Offer, Problem
+from fedjax_bandits.interfaces import Arrivals, Draw, Environment, Offer, Problem
 from fedjax_bandits.kernels import random
+from fedjax_bandits.kernels.stacks import stack
 
 Tree = TypeVar("Tree")
 
-_BLOCK_VALUES = 2**15  # features in one seed's block: few enough to stay in a core's cache
+_BLOCK_MEANS = 2**13  # in one seed's block, which keeps them to score its rounds
 _MOST_BLOCK_ROUNDS = 128
 
 
@@ -36,13 +39,15 @@ class World(NamedTuple):
     problem: Problem
 
 
-class Block(NamedTuple):
-    """The draws of some consecutive rounds. Slots past the horizon are not active."""
+class Slots(NamedTuple):
+    """The places to act in a round. Those that are empty, or past the horizon, are not active."""
 
-    offer: Offer  # `round` is [rounds]; the rest starts [rounds, width]
-    active: Bool[Array, "rounds width"]
-    means: Float[Array, "rounds width arms"]
-    rewards: Float[Array, "rounds width arms"]
+    round: Int[Array, "*rounds"]
+    agent: Int[Array, "*rounds width"]
+    active: Bool[Array, "*rounds width"]
+    pull: Int[Array, "*rounds width"]
+    bits: UInt32[Array, "*rounds width"]
+    key: PRNGKeyArray
 
 
 def in_working_precision(tree: Tree) -> Tree:
@@ -78,7 +83,7 @@ def make_world(env: Environment, arrivals: Arrivals, key: PRNGKeyArray, rounds: 
 
 def block_rounds(problem: Problem) -> int:
     """Return the rounds in a block. They depend on the sizes alone, so sums round the same way."""
-    fitting = _BLOCK_VALUES // (problem.width * problem.arms * problem.dim)
+    fitting = _BLOCK_MEANS // (problem.width * problem.arms)
     return min(2 ** max(fitting.bit_length() - 1, 0), _MOST_BLOCK_ROUNDS, problem.rounds)
 
 
@@ -86,7 +91,7 @@ def block_count(problem: Problem) -> int:
     return math.ceil(problem.rounds / block_rounds(problem))
 
 
-def draw_block(world: World, block: Int[Array, ""], pulls_before: Int[Array, ""]) -> Block:
+def draw_block(world: World, block: Int[Array, ""], pulls_before: Int[Array, ""]) -> Slots:
     length = block_rounds(world.problem)
     indices = block * length + jnp.arange(length, dtype=jnp.int32)
     agents = jax.vmap(world.arrivals.draw, (None, 0))(world.keys.arrivals, indices)
@@ -96,21 +101,26 @@ def draw_block(world: World, block: Int[Array, ""], pulls_before: Int[Array, ""]
         pulls_before + jnp.cumsum(active.ravel(), dtype=jnp.int32).reshape(active.shape) - active
     )
 
-    def draw_pull(pull: Array, agent: Array) -> tuple[Offer, Array, Array]:
-        draw = world.env.draw(world.instance, world.keys.pulls, pull, agent)
-        offer = Offer(
-            round=None,  # type: ignore[arg-type]
-            agent=agent,
-            features=draw.features,
-            available=draw.available,  # type: ignore[arg-type]
-            bits=random.bits(world.keys.choices, pull),
-            key=_threefry_key(random.bits(world.keys.choices, pull, (2,), stream=1)),
-            info=draw.info or {},
-        )
-        return offer, draw.means.astype(float), draw.rewards.astype(float)
+    def choice_randomness(pull: Array) -> tuple[Array, PRNGKeyArray]:
+        words = random.bits(world.keys.choices, pull, (2,), stream=1)
+        return random.bits(world.keys.choices, pull), _threefry_key(words)
 
-    offer, means, rewards = jax.vmap(jax.vmap(draw_pull))(pulls, agents)
-    return Block(offer._replace(round=indices + 1), active, means, rewards)
+    return Slots(indices + 1, agents, active, pulls, *jax.vmap(jax.vmap(choice_randomness))(pulls))
+
+
+def draw_round(world: World, slots: Slots) -> tuple[Offer, Draw]:
+    """Return what the round's agents see, and the whole draws, each with a leading [width]."""
+    draw = functools.partial(world.env.draw, world.instance, world.keys.pulls)
+    if world.problem.width > 1:
+        draws = jax.vmap(draw)(slots.pull, slots.agent)
+    else:  # mapping over an axis of length 1 would leave XLA copying between equal layouts
+        draws = stack(draw(slots.pull[0], slots.agent[0]), 1)
+    draws = in_working_precision(draws)
+    available = jnp.ones(draws.means.shape, bool) if draws.available is None else draws.available
+    offer = Offer(
+        slots.round, slots.agent, draws.features, available, slots.bits, slots.key, draws.info or {}
+    )
+    return offer, draws
 
 
 def _threefry_key(words: Array) -> PRNGKeyArray:
