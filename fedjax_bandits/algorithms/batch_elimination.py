@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits.algorithms.batch_grid import Batch, batch_grid
@@ -15,7 +15,7 @@ from fedjax_bandits.algorithms.batch_policy import Evidence, PoolPolicy, Sample,
 from fedjax_bandits.algorithms.rounds import OFFER_AXES
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
-from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.kernels import RidgeModel, Sums, random
 from fedjax_bandits.kernels.stacks import put, stack, take, zeros_like
 
 
@@ -40,7 +40,7 @@ class State(NamedTuple):
     finished: Int[Array, ""]  # batches
     batch: Batch  # the current one; in the last, all 0
     risk: Float[Array, ""]
-    key: UInt32[Array, "2"]  # of the random stream that all agents know
+    key: PRNGKeyArray  # of the random stream that all agents know
 
 
 @component
@@ -50,9 +50,9 @@ class BatchElimination(Algorithm):
     _: KW_ONLY
     beta: float = 1.0
     ridge: float = 1.0
-    batches: int | None = static(None, kw_only=True)
-    exploration: str = static("shared", kw_only=True)
-    warm_start: bool = static(False, kw_only=True)
+    batches: int | None = static(default=None, kw_only=True)
+    exploration: str = static(default="shared", kw_only=True)
+    warm_start: bool = static(default=False, kw_only=True)
 
     simultaneous = True
     _has_server: ClassVar[bool] = True
@@ -89,7 +89,7 @@ class BatchElimination(Algorithm):
             raise ValueError(
                 f"{name} needs one parameter for all arms, but this env has one for each arm"
             )
-        if not knows_sets(problem) and self.exploration != "g_optimal":
+        if not _knows_sets(problem) and self.exploration != "g_optimal":
             raise ValueError(
                 f"{name} with exploration={self.exploration!r} samples decision sets, which this "
                 "env cannot do: use exploration='g_optimal', or an env such as Pool or UniformBox"
@@ -110,7 +110,7 @@ class BatchElimination(Algorithm):
         learners = stack(learner, 1 if self._agents_agree else agents)
         none = jnp.int32(0)
         batch = self._batch(problem, none)
-        return State(learners, gathered, none, batch, jnp.zeros(()), jax.random.key_data(key))
+        return State(learners, gathered, none, batch, jnp.zeros(()), key)
 
     def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
         def draw_arm(learner: Learner, offer: Offer) -> Array:
@@ -170,10 +170,9 @@ class BatchElimination(Algorithm):
         self, problem: Problem, state: State, learner: Learner, total: Array, agent: Array
     ) -> tuple[Learner, Array]:
         """Fit the batch that has ended, and plan the next. Also return the rounding risk."""
-        key = jax.random.wrap_key_data(state.key, impl="threefry2x32")
-        gram_key, sample_key = jax.random.split(jax.random.fold_in(key, state.finished))
         rounds = jnp.int32(state.batch.estimating)
-        sums = Sums(self._gram(problem, state, learner, gram_key), total, problem.agents * rounds)
+        gram = self._gram(problem, state, learner, _batch_key(state, 0))
+        sums = Sums(gram, total, problem.agents * rounds)
         model = kernels.fit_model(sums, self.ridge)
         models = put(learner.models, state.finished, model)
 
@@ -183,7 +182,7 @@ class BatchElimination(Algorithm):
                 size=jnp.int32(state.batch.exploring),
                 most=max((batch.exploring for batch in self._grid(problem)), default=1),
                 ridge=self.ridge / sums.pulls.astype(float),
-                key=jax.random.fold_in(sample_key, agent if self.exploration == "own" else 0),
+                key=_batch_key(state, 1 + (agent if self.exploration == "own" else 0)),
                 counts=take(state.gathered.sets, agent),
             )
         evidence = Evidence(models, state.finished + 1, self.beta)
@@ -199,7 +198,7 @@ class BatchElimination(Algorithm):
 class ExpectedGramElimination(BatchElimination):
     """Batch elimination in which each agent works out the Gram matrix, so none is sent."""
 
-    gram_samples: int | None = static(None, kw_only=True)
+    gram_samples: int | None = static(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -208,7 +207,7 @@ class ExpectedGramElimination(BatchElimination):
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
         name = type(self).__name__
-        if problem.everyone and problem.models == 1 and not knows_sets(problem):
+        if problem.everyone and problem.models == 1 and not _knows_sets(problem):
             raise ValueError(
                 f"{name} needs the distribution of decision sets, which this env does not give: "
                 "use an env such as Pool or UniformBox, or BatchLinUCBDG(exploration='g_optimal')"
@@ -227,7 +226,13 @@ class ExpectedGramElimination(BatchElimination):
         return problem.agents * state.batch.estimating * mean
 
 
-def knows_sets(problem: Problem) -> bool:
+def _batch_key(state: State, use: ArrayLike) -> PRNGKeyArray:
+    """Derive a key for one use in this batch. `jax.random.fold_in` takes longer to compile."""
+    words = jnp.stack(random.threefry(state.key, state.finished, use))
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _knows_sets(problem: Problem) -> bool:
     return problem.pool is not None or problem.sample_set is not None
 
 

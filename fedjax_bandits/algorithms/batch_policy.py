@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits.interfaces import DecisionPool, Offer, Problem
-from fedjax_bandits.kernels import RidgeModel, exploration, random, squared_widths
+from fedjax_bandits.kernels import RidgeModel, control, exploration, random, squared_widths
 from fedjax_bandits.kernels.design import ITERATIONS, design_gram, g_optimal_design
 from fedjax_bandits.kernels.elimination import elimination_mask, intersect_survivors
 from fedjax_bandits.kernels.linalg import inner
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
             mask = elimination_mask(inner(features, model.estimate), widths, available)
             return intersect_survivors(survivors, mask)
 
-        return jax.lax.fori_loop(jnp.int32(0), self.finished, narrow, available)
+        return control.fori_loop(jnp.int32(0), self.finished, narrow, available)
 
 
 class Sample(NamedTuple):
@@ -126,7 +126,7 @@ class SampledPolicy(NamedTuple):
             return total + design_gram(sets, wanted[:, None] * policy), None
 
         starts = jnp.arange(0, samples, _CHUNK, dtype=jnp.int32)
-        return jax.lax.scan(add_chunk, jnp.zeros((problem.dim,) * 2), starts)[0] / samples
+        return control.scan(add_chunk, jnp.zeros((problem.dim,) * 2), starts)[0] / samples
 
     def draw_arm(self, evidence: Evidence, offer: Offer) -> Int[Array, ""]:
         probabilities = self._probabilities(evidence, offer.features, offer.available)
@@ -143,7 +143,9 @@ def _pool(problem: Problem) -> DecisionPool:
     return problem.pool
 
 
-def _with_designs(evidence: Evidence, features: Array, available: Array) -> tuple[Array, ...]:
+def _with_designs(
+    evidence: Evidence, features: Array, available: Array
+) -> tuple[Array, Array, Array]:
     survivors = jax.vmap(evidence.survivors)(features, available)
     return features, survivors, jax.vmap(g_optimal_design)(features, survivors)
 
@@ -167,7 +169,7 @@ def _draw_counts(pool: DecisionPool, key: PRNGKeyArray, size: ArrayLike) -> Arra
         return counts.at[sets].add(wanted.astype(jnp.int32))
 
     chunks = -(-jnp.int32(size) // _CHUNK)
-    return jax.lax.fori_loop(jnp.int32(0), chunks, add_chunk, jnp.zeros_like(cumulative, jnp.int32))
+    return control.fori_loop(jnp.int32(0), chunks, add_chunk, jnp.zeros_like(cumulative, jnp.int32))
 
 
 def _draw_sets(problem: Problem, key: PRNGKeyArray, size: int) -> Array:

@@ -37,9 +37,9 @@ class DecBELUCB(ExpectedGramElimination):
             sum may be. `DisBELUCB` describes the other arguments; there is no `resolution`.
     """
 
-    graph: Any = static("ring")
-    weights: str = static("max_degree", kw_only=True)
-    accuracy: float = static(0.01, kw_only=True)
+    graph: Any = static(default="ring")
+    weights: str = static(default="max_degree", kw_only=True)
+    accuracy: float = static(default=0.01, kw_only=True)
 
     _has_server = False
 

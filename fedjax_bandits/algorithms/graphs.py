@@ -132,6 +132,6 @@ def _balance(adjacency: jax.Array) -> jax.Array:
         return (optax.apply_updates(logs, updates), state, best_logs, best), None
 
     equal = jnp.zeros_like(adjacency)
-    sharpness = np.geomspace(10, 1000, _DESCENT_STEPS, dtype=np.float32)
+    sharpness = jnp.asarray(np.geomspace(10, 1000, _DESCENT_STEPS), jnp.float32)
     start = (equal, optimiser.init(equal), equal, jnp.float32(jnp.inf))
     return weights_of(jax.lax.scan(descend, start, sharpness)[0][2])

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.linalg import einsum
 
 ITERATIONS = 200
@@ -42,7 +43,7 @@ def g_optimal_design(
     rows = jnp.where(available, features.T, 0)
     rows = rows / jnp.maximum(jnp.max(jnp.abs(rows)), jnp.finfo(rows.dtype).tiny)
 
-    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(carry: tuple) -> tuple:
         rows, weights, iteration, _ = carry
         rows = _whiten(rows, weights)
         variances = jnp.sum(rows**2, axis=0)
@@ -52,7 +53,7 @@ def g_optimal_design(
 
     uniform = available / jnp.sum(available, dtype=rows.dtype)
     start = (rows, uniform, jnp.int32(0), jnp.bool_(False))
-    return jax.lax.while_loop(lambda c: (c[2] < iterations) & ~c[3], improve, start)[1]
+    return control.while_loop(lambda c: (c[2] < iterations) & ~c[3], improve, start)[1]
 
 
 def _whiten(rows: Float[Array, "dim arms"], weights: Float[Array, " arms"]) -> Array:
@@ -71,4 +72,4 @@ def _whiten(rows: Float[Array, "dim arms"], weights: Float[Array, " arms"]) -> A
         scale = jnp.where(squared_norm > negligible, jax.lax.rsqrt(squared_norm), 0)
         return rows - jnp.outer(overlaps * scale**2, row), row * scale
 
-    return jax.lax.scan(project_out, rows, indices)[1]
+    return control.scan(project_out, rows, indices)[1]

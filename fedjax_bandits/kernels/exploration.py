@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.confidence import squared_widths
 from fedjax_bandits.kernels.design import design_gram
 from fedjax_bandits.kernels.linalg import einsum, inverse_factor
@@ -74,7 +75,7 @@ def mixed_softmax_policy(
 
     used = jnp.sum(mixture.lengths > 0, dtype=jnp.int32)
     start = jnp.where(mixture.weights.any(), design / 2, design)
-    return jax.lax.fori_loop(jnp.int32(0), used, add_stage, start)
+    return control.fori_loop(jnp.int32(0), used, add_stage, start)
 
 
 def core_set(
@@ -103,7 +104,7 @@ def core_set(
         too_large = jnp.any(largest > limit)
         return kept & (~too_large | (largest <= limit / 2)), too_large
 
-    kept, _ = jax.lax.while_loop(lambda carry: carry[1], prune, (counts > 0, jnp.bool_(True)))
+    kept, _ = control.while_loop(lambda carry: carry[1], prune, (counts > 0, jnp.bool_(True)))
     return jnp.where(kept.any(), kept, counts > 0)
 
 
@@ -147,12 +148,12 @@ def fit_mixed_softmax(
             passed = _log_det(matrix_at(middle)) > doubled
             return jnp.where(passed, bounds[0], middle), jnp.where(passed, middle, bounds[1])
 
-        _, end = jax.lax.while_loop(_can_halve, halve, (start, steps))
+        _, end = control.while_loop(_can_halve, halve, (start, steps))
         factors, lengths = factors.at[stage].set(factor), lengths.at[stage].set(end - start)
         return stage + 1, end, matrix_at(end), factors, lengths
 
     first = _ridged_gram(features, (counts / (2 * size))[:, None] * designs, ridge)
-    *_, factors, lengths = jax.lax.while_loop(
+    *_, factors, lengths = control.while_loop(
         lambda carry: (carry[0] < len(empty.lengths)) & (carry[1] < steps),
         add_stage,
         (jnp.int32(0), jnp.zeros_like(steps), first, empty.factors, empty.lengths),

@@ -1,10 +1,10 @@
 """Averaging over a graph, by talking to neighbours only."""
 
 import chex
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.linalg import matmul
 
 
@@ -52,4 +52,4 @@ def chebyshev_gossip(
         ratio = 1 / (1 - eigenvalue**2 * jnp.where(index == 0, 2, ratio) / 4)
         return current, mixed, ratio.astype(values.dtype)
 
-    return jax.lax.fori_loop(0, steps, step, (values, values, jnp.ones((), values.dtype)))[1]
+    return control.fori_loop(0, steps, step, (values, values, jnp.ones((), values.dtype)))[1]
