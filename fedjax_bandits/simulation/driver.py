@@ -71,6 +71,10 @@ def play_block(players: Players, world: World, record: Array, block: Array, runs
 
     slots = draw_block(world, block, runs.pulls)
     networks, (played, payoffs) = control.scan(next_round, runs.networks, slots)
+    played = tuple(
+        jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), group) if size else group
+        for size, group in zip(players.sizes, played, strict=True)
+    )
     states = tuple(network.state for network in networks)
     shared = (world.problem, slots, payoffs, record)
     reports = players.map(report_block, states, runs.reports, played, shared=shared)
