@@ -36,9 +36,10 @@ class DisBELUCB(ExpectedGramElimination):
         ridge: The paper's lambda.
         batches: The paper's M, 2 or more. By default, 1 + log2(ln(N T / d) / 2 + 1), rounded up.
         exploration: The sets that ExpPol learns from. `"own"`, as in the paper, takes those that
-            each agent met in the batch's second half. Agents' policies then differ, which biases
-            the estimate. `"shared"` draws them from a random stream that all agents know, and
-            costs no messages. `"g_optimal"` skips ExpPol and always plays the G-optimal design.
+            each agent met in the batch's second half, or private draws if there is no pool.
+            Agents' policies then differ, which biases the estimate. `"shared"` draws them from a
+            random stream that all agents know, and costs no messages. `"g_optimal"` skips ExpPol
+            and always plays the G-optimal design.
         warm_start: Play the G-optimal design in the first batch, in place of uniform arms.
         gram_samples: Estimate E[x x'] from this many sampled sets (Appendix B.4). It is needed
             if the env has no finite pool. Fewer than N n in the longest batch costs regret.

@@ -90,6 +90,8 @@ def _graphs(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     figure, [[curves, trade_off]] = new_panels(1, 2)
     fb.plot(result, "regret", per="agent", legend=False, ax=curves)
     fb.plot(result, "regret", x="scalars", per="agent", legend=False, ax=trade_off)
+    curves.set_xlim(left=0)
+    trade_off.set_xlabel("Scalars sent")
     figure.suptitle(f"N = {_GRAPH_AGENTS} agents, d = {_DIM}", fontsize="medium")
     legend_below(figure, columns=3)
     return Outputs({"": result}, {"": figure}, {"final": table})
@@ -104,7 +106,7 @@ def _lower_bound(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     algorithms = {
         "DisBE-LUCB": fb.DisBELUCB(),
         "DisLinUCB": fb.DisLinUCB(),
-        "Isolated (no messages)": fb.Isolated(),
+        "LinUCB, no messages": fb.DisLinUCB(threshold=math.inf),
     }
     results = {
         (gap, n): simulate(
