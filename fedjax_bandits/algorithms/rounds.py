@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from fedjax_bandits.interfaces import Offer, Problem, Pull
-from fedjax_bandits.kernels.stacks import take
+from fedjax_bandits.kernels.stacks import put_inside, take
 
 Agents = TypeVar("Agents")
 
@@ -34,4 +34,4 @@ def update_agents(
         return update_all(agents, pull)
     rows = update_all(take(agents, pull.agent), pull)
     targets = jnp.where(pull.active, pull.agent, problem.agents)
-    return jax.tree.map(lambda leaf, new: leaf.at[targets].set(new, mode="drop"), agents, rows)
+    return put_inside(agents, targets, rows)

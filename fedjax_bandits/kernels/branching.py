@@ -5,7 +5,6 @@ paid in every round. Here a batch loops over just the runs that are due, and wri
 rows. No Python function here may close over traced values: pass those as `context`.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,7 +14,7 @@ from jaxtyping import Array, ArrayLike
 
 from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.linalg import on_cpu
-from fedjax_bandits.kernels.stacks import put, stack, take
+from fedjax_bandits.kernels.stacks import put, put_inside, stack, take
 
 State = TypeVar("State")
 Rows = TypeVar("Rows")
@@ -73,11 +72,16 @@ def _branch(step: Callable[..., Any], levels: tuple[list[bool], ...]) -> Callabl
 
         def serve(carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
             pending, rows, state = carry
-            runs = _next_runs(pending)
-            served = jax.vmap(run_step, (0, None, None)) if runs and runs[0].ndim else run_step
-            new_row, new_state = served(runs, rows, state)
-            rows = put(rows, (*runs, take(row, runs)), new_row)
-            return put(pending, runs, jnp.bool_(False)), rows, put(state, runs, new_state)
+            if on_cpu() or not levels:
+                runs = _unravel(jax.lax.argmax(pending.ravel(), 0, jnp.int32), pending.shape)
+                served, write = run_step(runs, rows, state), put
+            else:
+                # Spare places in the group lie past the end: they read anything, and write nothing.
+                runs = _unravel(_next_group(pending.ravel()), pending.shape)
+                inside = tuple(map(jnp.minimum, runs, (size - 1 for size in pending.shape)))
+                served, write = jax.vmap(run_step, (0, None, None))(inside, rows, state), put_inside
+            rows = write(rows, (*runs, row.at[runs].get(mode="clip")), served[0])
+            return write(pending, runs, jnp.bool_(False)), rows, write(state, runs, served[1])
 
         return control.while_loop(lambda carry: carry[0].any(), serve, (due, rows, state))[1:]
 
@@ -94,17 +98,16 @@ def _branch(step: Callable[..., Any], levels: tuple[list[bool], ...]) -> Callabl
     return branch
 
 
-def _next_runs(pending: Array) -> tuple[Array, ...]:
-    """Index the runs to serve next: one on a CPU, a group where launches are what cost."""
-    flat = pending.ravel()
-    first = jax.lax.argmax(flat, 0, jnp.int32)
-    if pending.ndim and not on_cpu():
-        group = min(flat.size, max(128, math.ceil(flat.size / 16)))
-        # Spare places repeat the first run, and so write the same values again.
-        is_due, found = jax.lax.top_k(flat.astype(jnp.int32), group)
-        first = jnp.where(is_due > 0, found, first)
-    strides = [math.prod(pending.shape[axis + 1 :]) for axis in range(pending.ndim)]
-    return tuple(
-        jax.lax.rem(jax.lax.div(first, jnp.int32(stride)), jnp.int32(size))
-        for stride, size in zip(strides, pending.shape, strict=True)
-    )
+def _next_group(pending: Array) -> Array:
+    """Index the first due runs. An accelerator serves many at once, as launches are what cost."""
+    group = min(len(pending), max(128, len(pending) // 32))
+    counts = jnp.cumsum(pending, dtype=jnp.int32)
+    return jnp.sum(counts <= jnp.arange(group, dtype=jnp.int32)[:, None], axis=1, dtype=jnp.int32)
+
+
+def _unravel(flat: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """As `jnp.unravel_index`, but an index past the end stays so along the first axis."""
+    if len(shape) < 2:
+        return (flat,) * len(shape)
+    outer, inner = jnp.divmod(flat, shape[-1])
+    return (*_unravel(outer, shape[:-1]), inner)

@@ -26,6 +26,11 @@ def put(tree: Tree, index: Any, rows: Tree) -> Tree:
     return jax.tree.map(lambda leaf, row: leaf.at[index].set(row, **_IN_RANGE), tree, rows)
 
 
+def put_inside(tree: Tree, index: Any, rows: Tree) -> Tree:
+    """As `put`, but rows whose index is past the end are dropped."""
+    return jax.tree.map(lambda leaf, row: leaf.at[index].set(row, mode="drop"), tree, rows)
+
+
 def add(tree: Tree, index: Any, rows: Tree) -> Tree:
     """Add to `leaf[index]` in every leaf."""
     return jax.tree.map(lambda leaf, row: leaf.at[index].add(row, **_IN_RANGE), tree, rows)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from fedjax_bandits.interfaces import Algorithm, Problem
 from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.stacks import stack
+from fedjax_bandits.kernels.stacks import put_inside, stack
 from fedjax_bandits.simulation.totals import (
     Ledger,
     Total,
@@ -125,4 +125,4 @@ def _places(record: Array, rounds: Array) -> Array:
 
 def _keep(curves: Curves, rows: Curves, record: Array, rounds: Array) -> Curves:
     places = jnp.where(_is_recorded(record, rounds), _places(record, rounds), len(record))
-    return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), curves, rows)
+    return put_inside(curves, places, rows)

@@ -111,8 +111,7 @@ def _rollout(
     players, world = Players((algorithm,), (None,)), make_world(env, arrivals, key, rounds)
     next_block = functools.partial(play_block, players, world, record)
     start = start_runs(players, world, len(record))
-    blocks = jnp.arange(block_count(world.problem), dtype=jnp.int32)
-    runs, _ = control.scan(lambda runs, block: (next_block(block, runs), None), start, blocks)
+    runs = control.fori_loop(np.int32(0), np.int32(block_count(world.problem)), next_block, start)
     (network,), (report,) = runs.networks, runs.reports
     failed = report.failed_round > 0
     return Rollout(
