@@ -1,0 +1,1 @@
+"""Timing suites. Run `python -m benchmarks` or `python benchmarks/gpu.py`."""
