@@ -1,0 +1,103 @@
+"""What every algorithm of the package must do. A new export joins this suite by itself."""
+
+import functools
+import re
+
+import chex
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, PartitionSpec
+
+import fedjax_bandits as fb
+
+NAMES = [
+    name
+    for name in fb.__all__
+    if name[0].isupper() and issubclass(getattr(fb, name), fb.Algorithm) and name != "Algorithm"
+]
+REQUIRED = {"AsyncLinUCBAM": {"shared_dim": 2}}
+ROUNDS, AGENTS = 200, 3
+
+FIXED_SET = fb.envs.Pool(dim=8, arms=5, sets=1)
+PER_ARM = fb.envs.Recorded(np.ones((600, 2, 4)), np.ones((600, 2)), per_arm=True)
+FRESH_SETS, EVERYONE = fb.envs.UniformBox(4, 5), fb.arrivals.Everyone(AGENTS)
+ONE_AGENT = (FIXED_SET, fb.arrivals.Uniform(AGENTS), "Everyone")
+# Any other algorithm runs on every environment and every arrival order.
+REFUSED = {
+    "AsyncLinUCBAM": [
+        (PER_ARM, EVERYONE, "arm"),
+        (fb.envs.UniformBox(2, 3), EVERYONE, "shared_dim"),
+    ],
+    "BatchLinUCBDG": [ONE_AGENT, (PER_ARM, EVERYONE, "arm")],
+    "DecBELUCB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "gram_samples")],
+    "DELB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "fixed")],
+    "DisBELUCB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "gram_samples")],
+    "FedPE": [ONE_AGENT, (FRESH_SETS, EVERYONE, "fixed")],
+    "MostPopular": [(FIXED_SET, EVERYONE, "popularity")],
+}
+
+
+@fb.component
+class PopularPool(fb.envs.Pool):
+    def draw(self, instance, key, pull, agent):
+        draw = super().draw(instance, key, pull, agent)
+        return draw._replace(info=draw.info | {"popularity": draw.features[:, 0]})
+
+
+def build(name):
+    return getattr(fb, name)(**REQUIRED.get(name, {}))
+
+
+def regrets(algorithm, keys):
+    env = PopularPool(dim=8, arms=5, sets=1)
+    run = functools.partial(fb.rollout, algorithm, env, EVERYONE, rounds=ROUNDS, record=2)
+    return jax.vmap(run)(keys).regret
+
+
+@pytest.fixture
+def keys():
+    return jax.random.split(jax.random.key(0), 2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_stable_types_masks_and_agreement_under_jit_and_vmap(name):
+    assert fb.check_algorithm(build(name)) is None
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_other_numbers_need_no_second_trace(name, keys):
+    chex.clear_trace_counter()
+    program = jax.jit(chex.assert_max_traces(regrets, n=1))
+    for algorithm in (build(name), jax.tree.map(lambda leaf: leaf * 0.75, build(name))):
+        assert program.eval_shape(algorithm, keys).shape == (2, 2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_lowers_for_accelerators_in_full_precision(name, keys):
+    exported = jax.export.export(jax.jit(regrets), platforms=["cuda", "tpu"])(build(name), keys)
+    program = exported.mlir_module()
+    assert "callback" not in program
+    products = re.findall(r"stablehlo\.dot_general.*", program)
+    assert all("HIGHEST, HIGHEST" in product for product in products)
+    assert products or name in ("UniformRandom", "MostPopular", "DELB", "FedPE")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_traces_under_a_callers_shard_map(name, keys):
+    mesh, split = Mesh(jax.devices()[:1], ("runs",)), PartitionSpec("runs")
+    sharded = jax.shard_map(regrets, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split)
+    assert jax.jit(sharded).lower(build(name), keys).out_info.shape == (2, 2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_setting_is_refused_with_the_reason_or_else_accepted(name, keys, compiles):
+    for env, arrivals, reason in REFUSED.get(name, []):
+        with pytest.raises(ValueError, match=f"{name}.*{reason}|{reason}.*{name}"):
+            fb.simulate(build(name), env, arrivals, rounds=ROUNDS)
+    assert not compiles
+    if name not in REFUSED:
+        setting = (build(name), PER_ARM, fb.arrivals.Subset(AGENTS, size=2), keys[0])
+        assert jax.eval_shape(functools.partial(fb.rollout, rounds=9), *setting).regret.shape == (
+            9,
+        )

@@ -1,0 +1,110 @@
+"""The lemmas of He et al. (2022), for any order of arrivals."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fedjax_bandits as fb
+
+AGENTS, ARMS, DIM, ROUNDS = 4, 5, 3, 120
+
+orders = st.lists(st.integers(0, AGENTS - 1), min_size=1, max_size=ROUNDS)
+alphas = st.floats(0.02, 4)
+seeds = st.integers(0, 10**6)
+examples = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+
+
+@functools.cache
+def draws(seed):
+    rng = np.random.default_rng(seed)
+    features = rng.uniform(-1, 1, (ROUNDS, ARMS, DIM)) / DIM**0.5
+    theta = rng.uniform(-1, 1, DIM) / DIM**0.5
+    means = features @ theta
+    return fb.envs.Recorded(features, means + 0.5 * rng.normal(size=means.shape), means), theta
+
+
+def play(algorithm, order, seed, width=1):
+    """Nobody acts after `order` ends, so the final state is the state at any chosen round."""
+    ids = np.full(ROUNDS, -1)
+    ids[: len(order)] = order
+    arrivals = fb.arrivals.Recorded(ids.reshape(-1, width), AGENTS)
+    with jax.enable_x64():
+        run = fb.rollout(
+            algorithm, draws(seed)[0], arrivals, jax.random.key(0), rounds=ROUNDS // width
+        )
+    return jax.tree.map(np.asarray, run)
+
+
+def chosen(run, seed):
+    arms = run.arms[run.arms >= 0]
+    env, index = draws(seed)[0], (np.arange(len(arms)), arms)
+    return env.features[index], env.rewards[index]
+
+
+@pytest.mark.parametrize("make", [fb.FedLinUCB, lambda a: fb.AsyncLinUCB(1 + a), fb.DisLinUCB])
+@examples
+@given(orders, alphas, seeds)
+def test_no_pull_is_lost_or_counted_twice(make, order, alpha, seed):
+    run = play(make(alpha), order, seed)
+    features, rewards = chosen(run, seed)
+    server, unsent = run.state.server.sums, run.state.agents.unsent
+    np.testing.assert_allclose(
+        server.gram[0] + unsent.gram.sum((0, 1)), features.T @ features, atol=1e-11
+    )
+    np.testing.assert_allclose(
+        server.reward_sum[0] + unsent.reward_sum.sum((0, 1)), rewards @ features, atol=1e-11
+    )
+    assert server.pulls.sum() + unsent.pulls.sum() == run.pulls[-1] == len(order)
+    assert (np.diff(run.regret) >= 0).all()
+
+
+@examples
+@given(orders, alphas, seeds)
+def test_lemma_6_5_the_server_dominates_unsent_data(order, alpha, seed):
+    state = play(fb.FedLinUCB(alpha), order, seed).state
+    margin = np.eye(DIM) + state.server.sums.gram - state.agents.unsent.gram / alpha
+    assert np.linalg.eigvalsh(margin).min() >= 0
+
+
+@examples
+@given(orders, alphas, seeds)
+def test_lemma_6_2_few_messages_while_the_determinant_doubles(order, alpha, seed):
+    order = np.resize(order, ROUNDS)
+    run = play(fb.FedLinUCB(alpha), order, seed)
+    messages = run.messages.sum(axis=1)
+    server, unsent, determinants = np.eye(DIM), np.zeros((AGENTS, DIM, DIM)), []
+    for agent, x, sent in zip(
+        order, chosen(run, seed)[0], np.diff(messages, prepend=0), strict=True
+    ):
+        unsent[agent] += np.outer(x, x)
+        if sent:
+            server, unsent[agent] = server + unsent[agent], 0
+        determinants.append(np.linalg.det(server))
+    last_within_double = np.searchsorted(determinants, 2 * np.array(determinants), "right") - 1
+    assert (messages[last_within_double] - messages).max() <= 2 * (AGENTS + 1 / alpha)
+    assert messages[-1] <= 2 * (AGENTS + 1 / alpha) * (1 + DIM * np.log2(1 + ROUNDS / DIM))
+
+
+@examples
+@given(orders, alphas, seeds)
+def test_lemma_c_1_theta_stays_in_every_ellipsoid(order, alpha, seed):
+    algorithm = fb.FedLinUCB.paper(
+        agents=AGENTS, dim=DIM, rounds=ROUNDS, noise_std=0.5, alpha=alpha
+    )
+    models = play(algorithm, order, seed).state.agents.downloaded
+    errors = np.linalg.solve(models.factor, (models.estimate - draws(seed)[1])[..., None])
+    assert np.linalg.norm(errors, axis=-2).max() <= algorithm.beta
+
+
+@examples
+@given(st.lists(st.permutations(range(AGENTS)), min_size=60, max_size=60), alphas, seeds)
+def test_the_episodic_form_equals_the_one_agent_form(episodes, alpha, seed):
+    order = np.array(episodes)[:, :2].ravel()
+    single, episodic = (play(fb.FedLinUCB(alpha), order, seed, width) for width in (1, 2))
+    np.testing.assert_array_equal(episodic.arms.ravel(), single.arms.ravel())
+    np.testing.assert_array_equal(episodic.messages, single.messages[1::2])
+    np.testing.assert_allclose(episodic.regret, single.regret[1::2], rtol=1e-12)

@@ -1,0 +1,197 @@
+"""Inputs that have broken other tools, or break floating point: right, refused or flagged."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import fedjax_bandits as fb
+from fedjax_bandits.simulation import totals
+
+ONE = fb.arrivals.Uniform(1)
+LEARNERS = {
+    "OFUL": fb.OFUL,
+    "Isolated": fb.Isolated,
+    "FedLinUCB": fb.FedLinUCB,
+    "AsyncLinUCB": fb.AsyncLinUCB,
+    "DisLinUCB": fb.DisLinUCB,
+}
+
+
+def fixed_arms(arms, theta, noise_std=0.1):
+    return fb.envs.Pool.from_arrays([arms], theta, noise_std=noise_std)
+
+
+def simulate_and_hear(*arguments, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = fb.simulate(*arguments, **options)
+    return result, [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_upload_rounds_by_hand_and_a_tie_does_not_fire(dtype):
+    entries = fb.sweep(fb.FedLinUCB(), alpha=[0.9, 1, 0, 1e6, np.inf])
+    result = fb.simulate(entries, fixed_arms([[1]], [1]), ONE, rounds=60, seeds=1, dtype=dtype)
+    uploads = np.diff(result["messages"].sel(direction="up", seed=0), prepend=0)
+    expected = [[1, 3, 7, 15, 30, 58], [2, 6, 14, 30], list(range(1, 61)), [], []]
+    assert [(np.flatnonzero(row) + 1).tolist() for row in uploads] == expected
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_rounding_neither_picks_the_first_arm_nor_fires_the_first_trigger(dtype):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
+    env = fixed_arms(rotation, rotation[0])
+    result = fb.simulate(fb.FedLinUCB(alpha=1), env, ONE, rounds=1, seeds=4000, dtype=dtype)
+    assert result["regret"].mean() == pytest.approx(0.75, abs=0.03)
+    assert not result["messages"].any()
+
+
+def test_shared_history_is_counted_once():
+    # Eight agents pull e1 and sync; then they pull a zero vector and sync again.
+    features = np.repeat([[[1.0, 0]], [[0, 0]]], 8, axis=0)
+    env = fb.envs.Recorded(features, np.ones((16, 1)))
+
+    @fb.component
+    class Always(fb.UploadRule):
+        def should_upload(self, unsent):
+            return True
+
+    run = fb.rollout(fb.LinUCB(Always()), env, fb.arrivals.Everyone(8), jax.random.key(0), rounds=2)
+    assert run.messages[-1, 0] == 16
+    assert run.state.server.models.diagonal[0, 0] == 1 + 8
+    np.testing.assert_allclose(
+        run.state.agents.downloaded.estimate[:, 0], [[8 / 9, 0]] * 8, rtol=1e-6
+    )
+
+
+def test_a_download_steers_the_very_next_choice():
+    # Greedy play prefers (1, 0) to (0.9, 0) only once the estimate is (0.5, 0).
+    env = fb.envs.Recorded([[[1, 0], [1, 0]], [[0.9, 0], [1, 0]]], [[1, 1], [0, 1]])
+    entries = {"fed": fb.FedLinUCB(0.5, beta=0), "async": fb.AsyncLinUCB(1.5, beta=0)}
+    result = fb.simulate(entries, env, fb.arrivals.Recorded([0, 0], 2), rounds=2, seeds=40)
+    assert not result["regret"].any()
+
+
+def test_totals_neither_stall_nor_overflow_in_32_bits():
+    @fb.component
+    class Chatty(fb.UniformRandom):
+        def choose(self, problem, state, offer):
+            return 1
+
+        def traffic_per_pull(self, problem):
+            return fb.Traffic.of(down=(1, 650))
+
+    env = fixed_arms([[0.1], [0]], [1])
+    result = fb.simulate(Chatty(), env, ONE, rounds=4_000_000, seeds=1, dtype="float32").isel(
+        round=-1
+    )
+    assert result["regret"].item() == pytest.approx(400_000, rel=1e-6)
+    assert result["scalars"].sum() == 2_600_000_000
+
+
+def test_the_ledger_is_exact_past_32_bits():
+    traffic = fb.Traffic.of(up=(3, 2**31 - 1, 45), peer=(2**24 - 1, 7))
+    ledger = jax.lax.fori_loop(
+        0, 1001, lambda _, sent: totals.charge(sent, traffic), totals.empty_ledger()
+    )
+    expected = np.array([[3, 0, 2**24 - 1], [2**31 - 1, 0, 7], [45 * (2**31 - 1), 0, 224]])
+    np.testing.assert_array_equal(totals.read_ledger(np.asarray(ledger), np.int64), 1001 * expected)
+
+
+def test_a_failed_run_is_blank_and_named_and_the_others_are_kept():
+    @fb.component
+    class Unlucky(fb.UniformRandom):
+        def init(self, problem, key):
+            return jax.random.bernoulli(key, jnp.float32(0.5))
+
+        def choose(self, problem, state, offer):
+            return jnp.where(state & (offer.round >= 7), -1, 0)
+
+    result, heard = simulate_and_hear(Unlucky(), fb.envs.UniformBox(2, 3), ONE, rounds=20, seeds=12)
+    failed = result["failed"][0].values
+    assert 1 < failed.sum() <= 10
+    np.testing.assert_array_equal(result["regret"][0].isnull().all("round"), failed)
+    np.testing.assert_array_equal(result["regret"][0].notnull().all("round"), ~failed)
+    assert (
+        f"Unlucky failed on seeds {', '.join(map(str, np.flatnonzero(failed)))}, by round 7"
+        in heard[0]
+    )
+
+
+COLLINEAR = np.random.default_rng(1).normal(size=(8, 2)) @ [[1, 1, 0, 1, 2], [0, 0, 1, 1, -1]] / 4
+FIXED = np.random.default_rng(2).normal(size=(8, 5)) / 5**0.5
+# Each input has the same shape, so that they share a program: (arms, ridge).
+HOSTILE = {
+    "repeated arm": (np.tile([0.6, 0.8, 0, 0, 0], (8, 1)), 1),
+    "repeated arm, tiny ridge": (np.tile([0.6, 0.8, 0, 0, 0], (8, 1)), 1e-6),
+    "repeated arm, huge ridge": (np.tile([0.6, 0.8, 0, 0, 0], (8, 1)), 1e3),
+    "fixed arms": (FIXED, 1),
+    "collinear": (COLLINEAR, 1e-3),
+    "collinear, tiny ridge": (COLLINEAR, 1e-6),
+    "raw columns": (np.abs(FIXED) * [1000, 50, 1, 0.1, 0.01] + 1, 1e-6),
+    "unscaled": (np.tile([1e4, 1e4, 0, 0, 0], (8, 1)), 1),
+    "unscaled, tiny ridge": (np.tile([1e4, 1e4, 0, 0, 0], (8, 1)), 1e-6),
+}
+
+
+@pytest.mark.parametrize("x64", [False, True], ids=["float32", "float64"])
+@pytest.mark.parametrize("name", ["OFUL", "FedLinUCB", "AsyncLinUCB", "DisLinUCB"])
+@pytest.mark.parametrize("rounds", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_widths_are_right_or_the_run_is_flagged(rounds, name, x64):
+    flagged = {}
+    for case, (arms, ridge) in HOSTILE.items():
+        with jax.enable_x64(x64):
+            env, key = fixed_arms(arms, np.ones(5) / 5**0.5), jax.random.key(0)
+            run = fb.rollout(
+                LEARNERS[name](ridge=ridge), env, ONE, key, rounds=rounds, record=rounds
+            )
+        run = jax.tree.map(np.asarray, run)
+        flagged[case] = run.failed or run.rounding_risk > 0.01
+        if flagged[case]:
+            continue
+        models, played = (run.state, run.arms) if name == "OFUL" else (None, run.arms)
+        if name != "OFUL":
+            models, played = run.state.server.models, played[: run.state.server.sums.pulls[0]]
+        # The singular values of the weighted arms are accurate where the Gram matrix is not.
+        weighted = np.sqrt(np.bincount(played.ravel(), minlength=8))[:, None] * arms
+        _, singular, axes = np.linalg.svd(weighted)
+        exact = np.linalg.norm(arms @ axes.T / np.sqrt(singular**2 + ridge), axis=1)
+        np.testing.assert_allclose(
+            np.linalg.norm(arms @ models.factor[0], axis=1), exact, rtol=0.01, err_msg=case
+        )
+    if x64:
+        assert not any(flagged[case] for case in list(HOSTILE)[:5] if "tiny" not in case)
+    else:
+        assert flagged["unscaled"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ridge", "cure"),
+    [("float32", 1, "float64'"), ("float64", 1e-14, "rescale the features")],
+)
+def test_every_learner_names_the_cure(dtype, ridge, cure):
+    algorithms = {name: make(ridge=ridge) for name, make in LEARNERS.items()}
+    env = fixed_arms([[1e6, 1e6]], [0, 0])
+    _, heard = simulate_and_hear(algorithms, env, ONE, rounds=2000, seeds=1, dtype=dtype)
+    for name in LEARNERS:
+        assert any(name in message and cure in message for message in heard), name
+
+
+@pytest.mark.slow
+def test_float32_is_sound_and_quiet_on_well_scaled_arms():
+    setting = (
+        {"OFUL": fb.OFUL(beta=0.5), "fed": fb.FedLinUCB(beta=0.5)},
+        fb.envs.UniformBox(25, 25),
+    )
+    (single, heard), (double, _) = (
+        simulate_and_hear(*setting, fb.arrivals.Uniform(15), rounds=30_000, seeds=6, dtype=dtype)
+        for dtype in ("float32", "float64")
+    )
+    assert not heard
+    for name in ("regret", "messages"):
+        np.testing.assert_allclose(
+            single[name][:, :, -1].mean("seed"), double[name][:, :, -1].mean("seed"), rtol=0.03
+        )

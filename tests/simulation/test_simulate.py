@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+
+import fedjax_bandits as fb
+
+ENV, ARRIVALS = fb.envs.UniformBox(3, 4, theta="random"), fb.arrivals.Uniform(2)
+
+
+def simulate(algorithms=None, env=ENV, **options):
+    options = {"rounds": 300, "record": 30} | options
+    return fb.simulate(algorithms or fb.FedLinUCB(), env, ARRIVALS, **options)
+
+
+def assert_same(left, right):
+    xr.testing.assert_allclose(
+        left.reset_coords(drop=True), right.reset_coords(drop=True), rtol=1e-12
+    )
+
+
+def test_the_layout_of_a_result():
+    result = simulate()
+    assert dict(result["bits"].sizes) == {"algorithm": 1, "seed": 20, "round": 30, "direction": 3}
+    assert result["algorithm"].item() == "FedLinUCB"
+    assert result["round"].values.tolist() == list(range(10, 301, 10))
+    assert json.loads(result.attrs["settings"])["algorithms"]["FedLinUCB"]["alpha"] == 1
+    assert result.attrs["dtype"] == "float64"
+    assert not jax.config.jax_enable_x64
+
+
+def test_a_jitted_map_of_rollout_gives_the_same_curves():
+    def run(key):
+        return fb.rollout(fb.FedLinUCB(), ENV, ARRIVALS, key, rounds=300, record=30)
+
+    with jax.enable_x64():
+        runs = jax.jit(jax.vmap(run))(jax.vmap(jax.random.key)(np.arange(20)))
+    for name in ("regret", "reward", "pulls", "messages", "scalars", "bits"):
+        np.testing.assert_allclose(getattr(runs, name), simulate()[name][0], rtol=1e-12)
+
+
+def test_a_run_does_not_depend_on_its_batch_record_horizon_or_company():
+    company = {"random": fb.UniformRandom(), "FedLinUCB": fb.FedLinUCB()}
+    alone = simulate(company, seeds=[7], rounds=50, record=[20, 10])
+    assert alone["round"].values.tolist() == [10, 20, 50]
+    among = simulate().sel(seed=[7], round=[10, 20, 50])
+    assert_same(
+        alone.sel(algorithm=["FedLinUCB"]).drop_vars("rounding_risk"),
+        among.drop_vars("rounding_risk"),
+    )
+
+
+def test_other_numbers_compile_nothing(compiles):
+    jax.clear_caches()
+    first = simulate()
+    assert compiles
+    compiles.clear()
+    other = simulate(
+        fb.FedLinUCB(2, beta=3, ridge=4), fb.envs.UniformBox(3, 4, 1, "random"), seeds=range(5, 25)
+    )
+    assert not compiles
+    assert other["messages"].sum() < first["messages"].sum()
+
+
+def test_a_sweep_compiles_once_and_each_value_equals_its_run_alone(compiles):
+    alphas = np.geomspace(0.1, 20, 8)
+    entries = fb.sweep(fb.FedLinUCB(), alpha=alphas)
+    result = simulate(entries)
+    assert sum("advance_wave" in name for name in compiles) == 1
+    np.testing.assert_array_equal(result["alpha"], alphas)
+    assert set(result["family"].values) == {"FedLinUCB"}
+    for label, algorithm in entries.items():
+        assert_same(result.sel(algorithm=label), simulate(algorithm).isel(algorithm=0))
+
+
+def test_a_job_larger_than_memory_runs_in_waves():
+    assert_same(simulate(seeds=7, memory_limit=100_000), simulate().isel(seed=slice(7)))
+    with pytest.raises(ValueError, match="one seed needs about"):
+        simulate(memory_limit=10_000)
+
+
+def test_memory_does_not_grow_with_the_rounds():
+    def scratch_bytes(rounds):
+        run = jax.jit(
+            lambda key: fb.rollout(fb.OFUL(), ENV, ARRIVALS, key, rounds=rounds, record=100)
+        )
+        return run.lower(jax.random.key(0)).compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(1_000_000) <= 1.1 * scratch_bytes(10_000)
+
+
+def test_progress_shows_only_when_asked_for_off_a_terminal(capsys):
+    simulate()
+    assert not capsys.readouterr().err
+    simulate(progress=True)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_importing_changes_no_setting_and_loads_nothing_heavy():
+    program = """
+import sys, jax
+before = dict(jax.config.values)
+import fedjax_bandits
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert not {"matplotlib", "pandas", "xarray", "duckdb", "h5py", "networkx"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
+print(jax.device_count("cpu"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "3"
