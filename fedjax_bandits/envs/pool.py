@@ -44,7 +44,10 @@ class PoolEnvironment(Environment):
         else:
             cumulative = jnp.cumsum(instance.probabilities.astype(jnp.float32), axis=1)
             index = random.categorical(random.bits(key, pull), _own_row(cumulative, agent))
-        features, available = take((instance.features, instance.available), index)
+        sets, arms, dim = instance.features.shape
+        # One long row is gathered faster than many short ones.
+        features = take(instance.features.reshape(sets, -1), index).reshape(arms, dim)
+        available = take(instance.available, index)
         means = take(instance.means, (agent if len(instance.means) > 1 else 0, index))
         noise = self.noise_std * random.normal(key, pull, stream=1)
         return Draw(features, means, means + noise, available, {"set": index})

@@ -9,7 +9,13 @@ from jaxtyping import Array, Int
 
 from fedjax_bandits.interfaces import Algorithm
 from fedjax_bandits.kernels import control
-from fedjax_bandits.simulation.reports import Payoffs, Report, empty_report, report_block
+from fedjax_bandits.simulation.reports import (
+    Played,
+    Report,
+    empty_report,
+    report_block,
+    score_round,
+)
 from fedjax_bandits.simulation.totals import empty_ledger
 from fedjax_bandits.simulation.turns import Network, play_round
 from fedjax_bandits.simulation.world import (
@@ -61,22 +67,25 @@ def start_runs(players: Players, world: World, records: int) -> Runs:
 def play_block(players: Players, world: World, record: Array, block: Array, runs: Runs) -> Runs:
     """Play the block of rounds with this index. `record` lists the rounds to keep."""
 
-    def next_round(networks: tuple[Network, ...], slots: Slots) -> tuple[Any, Any]:
+    def next_round(networks: tuple[Network, ...], slots: Slots) -> tuple[Any, ...]:
         offer, draws = draw_round(world, slots)
-        shared = (world.problem, offer, slots.active, draws.rewards)
-        results = players.map(play_round, networks, shared=shared)
-        played = tuple((arms, network.ledger) for network, arms in results)
-        payoffs = Payoffs(draws.means, draws.rewards, draws.available)
-        return tuple(network for network, _ in results), (played, payoffs)
+
+        def play(algorithm: Algorithm, network: Network) -> tuple[Network, Played]:
+            network, arms = play_round(
+                algorithm, network, world.problem, offer, slots.active, draws.rewards
+            )
+            return network, score_round(arms, draws, network.ledger)
+
+        return tuple(zip(*players.map(play, networks), strict=True))
 
     slots = draw_block(world, block, runs.pulls)
-    networks, (played, payoffs) = control.scan(next_round, runs.networks, slots)
+    networks, played = control.scan(next_round, runs.networks, slots)
     played = tuple(
         jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), group) if size else group
         for size, group in zip(players.sizes, played, strict=True)
     )
     states = tuple(network.state for network in networks)
-    shared = (world.problem, slots, payoffs, record)
+    shared = (world.problem, slots, record)
     reports = players.map(report_block, states, runs.reports, played, shared=shared)
     return Runs(runs.pulls + slots.active.sum(dtype=jnp.int32), networks, reports)
 

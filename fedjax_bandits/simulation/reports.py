@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from fedjax_bandits.interfaces import Algorithm, Problem
+from fedjax_bandits.interfaces import Algorithm, Draw, Problem
 from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.stacks import put_inside, stack
 from fedjax_bandits.simulation.totals import (
@@ -21,12 +21,13 @@ from fedjax_bandits.simulation.turns import of_arm
 from fedjax_bandits.simulation.world import Slots
 
 
-class Payoffs(NamedTuple):
-    """What each arm was worth in a block, which no algorithm sees."""
+class Played(NamedTuple):
+    """What came of one round, or of each in a block."""
 
-    means: Float[Array, "rounds width arms"]
-    rewards: Float[Array, "rounds width arms"]
-    available: Bool[Array, "rounds width arms"] | None
+    arms: Int[Array, "*rounds width"]
+    regret: Float[Array, "*rounds width"]  # NaN if the arm was not available
+    reward: Float[Array, "*rounds width"]
+    ledger: Ledger
 
 
 class Curves(NamedTuple):
@@ -57,24 +58,35 @@ def empty_report(algorithm: Algorithm, problem: Problem, records: int) -> Report
     return Report(stack(row, records), Total(zero, zero), Total(zero, zero), per_pull, none, zero)
 
 
+def score_round(arms: Int[Array, " width"], draws: Draw, ledger: Ledger) -> Played:
+    chosen = jnp.clip(arms, 0, draws.means.shape[-1] - 1)
+    allowed = arms == chosen
+    if draws.available is not None:
+        allowed &= of_arm(draws.available, chosen)
+    best = jnp.max(draws.means, axis=-1, where=draws.available, initial=-jnp.inf)
+    regret = best - of_arm(draws.means, chosen)
+    return Played(arms, jnp.where(allowed, regret, jnp.nan), of_arm(draws.rewards, chosen), ledger)
+
+
 def report_block(
     algorithm: Algorithm,
     state: Any,
     report: Report,
-    played: tuple[Int[Array, "rounds width"], Ledger],
+    played: Played,
     problem: Problem,
     slots: Slots,
-    payoffs: Payoffs,
     record: Int[Array, " records"],
 ) -> Report:
-    """Add a block, given each round's arms and ledger. `record` lists the rounds to keep."""
-    arms, ledgers = played
-    regrets, rewards, broken = _score(payoffs, slots.active, arms)
+    """Add a block of rounds. `record` lists the rounds to keep."""
+    regrets = jnp.sum(played.regret, axis=1, where=slots.active)
+    rewards = jnp.sum(played.reward, axis=1, where=slots.active)
     # A parallel prefix sum can dip by a rounding error, and regret must never fall.
     regret, regret_curve = extend(report.regret, jax.lax.cummax(jnp.cumsum(regrets)))
     reward, reward_curve = extend(report.reward, jnp.cumsum(rewards))
     pulls = slots.pull[:, -1] + slots.active[:, -1]
-    rows = Curves(regret_curve, reward_curve, pulls, ledgers, jnp.where(slots.active, arms, -1))
+    rows = Curves(
+        regret_curve, reward_curve, pulls, played.ledger, jnp.where(slots.active, played.arms, -1)
+    )
     curves, risk = control.cond(
         _is_recorded(record, slots.round).any(),
         lambda curves: (
@@ -85,7 +97,7 @@ def report_block(
         report.curves,
     )
 
-    broken = broken.at[-1].set(broken[-1] | ~jnp.isfinite(risk + regret.value + reward.value))
+    broken = ~jnp.isfinite((regrets + rewards).at[-1].add(risk + regret.value + reward.value))
     first_broken = jnp.minimum(slots.round[jnp.argmax(broken)], problem.rounds) * broken.any()
     failed_round = jnp.where(report.failed_round > 0, report.failed_round, first_broken)
     risk = jnp.maximum(report.risk, risk)
@@ -98,21 +110,6 @@ def traffic_of(report: Report, dtype: Any) -> dict[str, Any]:
     steady = pulls * read_ledger(report.ledger_per_pull, dtype)[..., None, :, :]
     total = read_ledger(report.curves.ledger, dtype) + steady
     return {name: total[..., row, :] for row, name in enumerate(("messages", "scalars", "bits"))}
-
-
-def _score(payoffs: Payoffs, active: Array, arms: Array) -> tuple[Array, Array, Array]:
-    """Return each round's regret and reward, and whether it played an arm that was not open."""
-    chosen = jnp.clip(arms, 0, payoffs.means.shape[-1] - 1)
-    allowed, open_means = arms == chosen, payoffs.means
-    if payoffs.available is not None:
-        allowed &= of_arm(payoffs.available, chosen)
-        open_means = jnp.where(payoffs.available, payoffs.means, -jnp.inf)
-    regrets = jnp.max(open_means, axis=-1) - of_arm(payoffs.means, chosen)
-    return (
-        jnp.sum(regrets, axis=1, where=active),
-        jnp.sum(of_arm(payoffs.rewards, chosen), axis=1, where=active),
-        jnp.any(active & ~allowed, axis=1),
-    )
 
 
 def _is_recorded(record: Array, rounds: Array) -> Array:

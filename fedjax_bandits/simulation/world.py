@@ -19,7 +19,7 @@ from fedjax_bandits.kernels.stacks import stack
 
 Tree = TypeVar("Tree")
 
-_BLOCK_MEANS = 2**13  # in one seed's block, which keeps them to score its rounds
+_BLOCK_PULLS = 2**11
 _MOST_BLOCK_ROUNDS = 128
 
 
@@ -83,7 +83,7 @@ def make_world(env: Environment, arrivals: Arrivals, key: PRNGKeyArray, rounds: 
 
 def block_rounds(problem: Problem) -> int:
     """Return the rounds in a block. They depend on the sizes alone, so sums round the same way."""
-    fitting = _BLOCK_MEANS // (problem.width * problem.arms)
+    fitting = _BLOCK_PULLS // problem.width
     return min(2 ** max(fitting.bit_length() - 1, 0), _MOST_BLOCK_ROUNDS, problem.rounds)
 
 
