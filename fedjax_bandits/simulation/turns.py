@@ -39,7 +39,9 @@ def play_round(
         state, due = algorithm.observe(problem, network.state, pull)
         network = Network(state, network.ledger)
         if due is not False:
-            due = jnp.logical_and(due, active.any())
+            # Time alone can make a synchronous exchange due, even in a round with nobody in it.
+            counts = offer.round <= problem.rounds if algorithm.simultaneous else active
+            due = jnp.logical_and(due, counts)
             network = _communicate_if(due, network, algorithm, problem, pull)
         return network, arm
 

@@ -55,6 +55,7 @@ def draws(dim, width, per_arm, beta=BETA):
     rng = np.random.default_rng(dim)
     ids = np.array([rng.permutation(AGENTS)[:width] for _ in range(ROUNDS)])
     ids[:, 1:][rng.random((ROUNDS, width - 1)) < 0.4] = -1
+    ids[5::7] = -1
     features = rng.normal(size=((ids >= 0).sum(), ARMS, dim)) / dim**0.5
     means = features @ rng.normal(size=dim)
     rewards = means + 0.3 * rng.normal(size=means.shape)
