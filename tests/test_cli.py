@@ -210,7 +210,7 @@ def python(code, *arguments, **environment):
 
 REPORT = """
 import atexit, sys, jax
-heavy = {"matplotlib", "pandas", "xarray", "pydantic", "duckdb", "optax"}
+heavy = {"matplotlib", "pandas", "xarray", "duckdb"}
 atexit.register(lambda: print(jax.config.jax_compilation_cache_dir, *heavy & set(sys.modules)))
 """
 

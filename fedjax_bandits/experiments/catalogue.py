@@ -1,5 +1,5 @@
 """Every reproduction, by name."""
 
-from fedjax_bandits.experiments import he
+from fedjax_bandits.experiments import amani, he
 
-REPRODUCTIONS = {entry.name: entry for module in (he,) for entry in module.REPRODUCTIONS}
+REPRODUCTIONS = {entry.name: entry for module in (he, amani) for entry in module.REPRODUCTIONS}

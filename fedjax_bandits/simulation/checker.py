@@ -17,9 +17,9 @@ from fedjax_bandits.simulation.contract import (
     named_leaves,
     place_of,
 )
-from fedjax_bandits.simulation.driver import make_pull
 from fedjax_bandits.simulation.rollout import Rollout, rollout
 from fedjax_bandits.simulation.trials import Trial, trials_for
+from fedjax_bandits.simulation.turns import make_pull
 from fedjax_bandits.simulation.world import in_working_precision, make_world
 
 _SEEDS = 3

@@ -1,6 +1,7 @@
 """What tracing shows of an algorithm: whether JAX can follow it, and what its methods return."""
 
 import contextlib
+import os
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -13,14 +14,20 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits.interfaces import Algorithm, Offer, Problem, Traffic
 from fedjax_bandits.kernels.stacks import take
-from fedjax_bandits.simulation.driver import complete_offer, make_pull
 from fedjax_bandits.simulation.trials import Trial
-from fedjax_bandits.simulation.world import World, draw_block, in_working_precision, make_world
+from fedjax_bandits.simulation.turns import make_pull
+from fedjax_bandits.simulation.world import (
+    World,
+    draw_block,
+    draw_round,
+    in_working_precision,
+    make_world,
+)
 
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
-    Path(__file__).parents[1],
+    f"{Path(__file__).parents[1]}{os.sep}",
 )
 _JAX_CURES = {
     jax.errors.TracerBoolConversionError: (
@@ -62,10 +69,11 @@ def check_contract(algorithm: Algorithm, trial: Trial) -> None:
 
 def first_turn(algorithm: Algorithm, world: World) -> tuple[Offer, Array, Array]:
     """Return the offer, the active slots and the rewards of a run's first call to `choose`."""
-    block = draw_block(world, jnp.int32(0), jnp.int32(0))
-    slots = (block.offer._replace(round=None), block.active, block.rewards)  # type: ignore[arg-type]
-    offer, active, rewards = take(slots, 0 if algorithm.simultaneous else (0, 0))
-    return complete_offer(offer._replace(round=block.offer.round[0])), active, rewards
+    slots = take(draw_block(world, jnp.int32(0), jnp.int32(0)), 0)
+    offer, draws = draw_round(world, slots)
+    turn = (offer[1:], slots.active, draws.rewards)
+    own, active, rewards = turn if algorithm.simultaneous else take(turn, 0)
+    return Offer(offer.round, *own), active, rewards
 
 
 def named_leaves(state: Any) -> dict[str, Any]:
@@ -75,9 +83,8 @@ def named_leaves(state: Any) -> dict[str, Any]:
 
 def place_of(error: BaseException | None) -> str:
     """Quote the author's line that led to `error`."""
-    frames = traceback.extract_tb(error and error.__traceback__)
-    own = [f for f in frames if not any(map(Path(f.filename).is_relative_to, _LIBRARIES))]
-    own = [frame for frame in own if frame.line]
+    frames = traceback.extract_tb(error.__traceback__ if error else None)
+    own = [frame for frame in frames if frame.line and not frame.filename.startswith(_LIBRARIES)]
     return (
         f" ({Path(own[-1].filename).name}, line {own[-1].lineno}: `{own[-1].line}`)" if own else ""
     )
@@ -108,8 +115,8 @@ def _call_methods(algorithm: Algorithm, trial: Trial, cast: bool = True) -> None
     if algorithm.pairwise:
         state = state._replace(agents=take(state.agents, pull.agent))
     with _inside("communicate"):
-        answer = algorithm.communicate(problem, state, pull)
-    after, traffic = _require_pair("communicate", answer, "(state, Traffic.of(...))")
+        exchange = algorithm.communicate(problem, state, pull)
+    after, traffic = _require_pair("communicate", exchange, "(state, Traffic.of(...))")
     _require_same_types("communicate", state, after)
     _require_traffic("communicate", traffic)
 
@@ -179,10 +186,11 @@ def _setting_that_must_be_static(algorithm: Algorithm, trial: Trial) -> str | No
 
 
 def _require_same_types(method: str, before: Any, after: Any) -> None:
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    structures: list[Any] = [jax.tree.structure(before), jax.tree.structure(after)]
+    if structures[0] != structures[1]:
         raise ValueError(
-            f"{method} changes the structure of the state from {jax.tree.structure(before)} to "
-            f"{jax.tree.structure(after)}; return what init does, with new values"
+            f"{method} changes the structure of the state from {structures[0]} to "
+            f"{structures[1]}; return what init does, with new values"
         )
     for (name, old), new in zip(named_leaves(before).items(), jax.tree.leaves(after), strict=True):
         if _describe(new) != _describe(old):

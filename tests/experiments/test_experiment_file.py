@@ -1,5 +1,7 @@
 import inspect
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -167,3 +169,12 @@ def test_a_file_saved_on_windows_reads_the_same(read):
 def test_a_mistake_gets_its_place_and_a_cure(read, old, new, message):
     with pytest.raises(ValueError, match=rf"study\.toml.*{message}"):
         read((SETTING + OFUL).replace(old, new))
+
+
+def test_the_manuals_files_are_read(read, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/experiments.md").read_text()
+    synthetic, wine = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert len(read(synthetic).algorithms) == 6
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/wine.csv").write_text("acid,quality\n" + "1,5\n2,6\n" * 750)
+    assert read(wine).env.classes == (5, 6)
