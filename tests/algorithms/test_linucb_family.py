@@ -122,8 +122,7 @@ def test_dislinucb_with_everyone_its_radius_and_its_default_threshold():
 
 
 def test_a_schedule_gets_the_rounds_already_played():
-    played = iter(range(ROUNDS))
-    env, ids, bandit = draws(8, 1, False, beta=lambda _: 0.0 if next(played) % 2 else 9.0)
+    env, ids, bandit = draws(8, 1, False, beta=lambda _: 0.0 if len(bandit.curve) % 2 else 9.0)
     plain.oful(bandit)
     algorithm = fb.OFUL(beta=lambda count: 9.0 * (1 - count % 2), ridge=RIDGE)
     run = simulate(algorithm, env, fb.arrivals.Recorded(ids, AGENTS))
