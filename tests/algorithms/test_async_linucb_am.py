@@ -71,13 +71,15 @@ def numpy_version(features, rewards, available, ids, gamma_up, gamma_down):
 
 
 @pytest.mark.parametrize(
-    ("gamma_up", "gamma_down", "collinear"),
-    [(5, 5, False), (1.3, 2, False), (2, 1.2, True), (np.inf, np.inf, False)],
+    ("gamma_up", "gamma_down", "kind"),
+    [(5, 5, ""), (1.3, 2, ""), (2, 1.2, "collinear"), (2, 2, "fixed"), (np.inf, np.inf, "")],
 )
-def test_matches_numpy(gamma_up, gamma_down, collinear):
+def test_matches_numpy(gamma_up, gamma_down, kind):
     rng = np.random.default_rng(3)
     features = rng.normal(size=(ROUNDS, ARMS, DIM)).astype(np.float32).astype(float) / 2
-    if collinear:  # neither part ever has full rank
+    if kind == "fixed":
+        features[:] = features[0]
+    if kind == "collinear":  # neither part ever has full rank
         features[..., 1], features[..., 4] = features[..., 0], -2 * features[..., 3]
     ids = rng.integers(-1, AGENTS, ROUNDS)  # -1 is an empty round
     ids[:40][ids[:40] == 0] = 1  # agent 0 arrives late
@@ -139,7 +141,6 @@ def test_gives_the_authors_reference_run():
     setting = (algorithms, fb.envs.PartlyShared(6, 10, shared_dim=4), fb.arrivals.Uniform(10))
     mean = fb.simulate(*setting, rounds=1000, seeds=100, record=1).mean("seed").squeeze()
     regret, messages = mean["regret"].values, mean["messages"].sum("direction").values
-    print(regret, messages)
     assert regret[0] == pytest.approx(39.8, abs=11)
     assert regret[1] == pytest.approx(55.9, abs=5)
     assert messages.tolist() == [pytest.approx(108.5, abs=8), 0]
@@ -151,5 +152,4 @@ def test_defaults_learn(dtype):
     setting = (fb.AsyncLinUCBAM(2), fb.envs.PartlyShared(4, 20, 2), fb.arrivals.Uniform(10))
     result = fb.simulate(*setting, rounds=100_000, seeds=4, record=10, dtype=dtype)
     regret = result["regret"].values[0]
-    print(regret[:, -1] - regret[:, -2], regret[:, 0], result["rounding_risk"].values)
     assert (regret[:, -1] - regret[:, -2] < regret[:, 0] / 2).all()

@@ -321,7 +321,6 @@ def test_fedpe_gives_the_authors_reference_run(enhanced, regrets, scalars):
     env = fb.envs.FixedPerAgent(dim=3, arms=5, noise_std=1, per_arm=True, instance="close")
     setting = (fb.FedPE(enhanced=enhanced), env, fb.arrivals.Everyone(10))
     mean = fb.simulate(*setting, rounds=ends[-1], seeds=50, record=ends).mean("seed").squeeze()
-    print(mean["regret"].values / 10, mean["scalars"].sum("direction").values)
     np.testing.assert_allclose(mean["regret"] / 10, regrets, rtol=0.15)
     np.testing.assert_allclose(mean["scalars"].sum("direction"), scalars, rtol=0.03)
 
@@ -340,6 +339,5 @@ def test_defaults_learn(algorithm, env, dtype):
     setting = (algorithm, env, fb.arrivals.Everyone(10))
     result = fb.simulate(*setting, rounds=100_000, seeds=3, record=10, dtype=dtype)
     regret = result["regret"].values[0]
-    print(regret[:, -1] - regret[:, -2], regret[:, 0])
     assert (regret[:, -1] - regret[:, -2] < regret[:, 0] / 2).all()
     assert (result["rounding_risk"] < 0.01).all()
