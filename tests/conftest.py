@@ -1,5 +1,15 @@
+import os
+
 import jax
 import pytest
+
+
+def pytest_configure(config):
+    # The quick tests mostly compile, which JAX 0.10's other CPU code generator does twice as
+    # fast. The slow tests keep the default one.
+    if config.option.markexpr == "not slow" and jax.__version_info__ < (0, 11):
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture

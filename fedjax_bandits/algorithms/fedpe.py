@@ -12,6 +12,7 @@ from fedjax_bandits import validation
 from fedjax_bandits.algorithms.phases import Phase, PhasedElimination, new_phase
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Problem, Traffic
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.federated_design import per_arm_design, shared_design
 from fedjax_bandits.kernels.least_squares import fit_rows
 from fedjax_bandits.kernels.linalg import einsum, inner
@@ -129,7 +130,7 @@ class FedPE(PhasedElimination):
         def ellipsoid(tenths: Array) -> Array:
             return base + problem.dim * (jnp.log(tenths / 10) + 1)
 
-        tenths = jax.lax.while_loop(
+        tenths = control.while_loop(
             lambda n: n / 10 * problem.dim < ellipsoid(n), lambda n: n + 1, jnp.asarray(10.0)
         )
         return jnp.minimum(base + 2 * math.log(2 * problem.agents), ellipsoid(tenths))

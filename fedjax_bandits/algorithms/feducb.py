@@ -12,6 +12,7 @@ from fedjax_bandits.algorithms.learner import SelfNormalized
 from fedjax_bandits.algorithms.noisy_sync import Noise, NoisyLearner, State
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Problem, Pull, Traffic
+from fedjax_bandits.kernels import control
 
 
 @component
@@ -68,7 +69,7 @@ class FedUCB(NoisyLearner):
 
     def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
         state = _with_exact_gains(state)
-        state, traffic = jax.lax.cond(
+        state, traffic = control.cond(
             self._urgent(problem, state, pull.round),
             lambda: self._sync(problem, state, pull.round),
             lambda: (state, Traffic.of()),

@@ -3,11 +3,11 @@
 import abc
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
+from fedjax_bandits.kernels import control
 
 
 class Phase(NamedTuple):
@@ -79,10 +79,10 @@ class PhasedElimination(Algorithm):
     def communicate(self, problem: Problem, state: Any, pull: Pull) -> tuple[Any, Traffic]:
         # A plan is charged in its phase's first round, so one that is never played is free.
         played, silence = pull.round - state.phase.rounds_before, Traffic.of()
-        opening = jax.lax.cond(
+        opening = control.cond(
             played == 1, lambda: self._opening_traffic(problem, state), lambda: silence
         )
-        state, closing = jax.lax.cond(
+        state, closing = control.cond(
             played == state.phase.length,
             lambda: self._close(problem, state, pull.round),
             lambda: (state, silence),

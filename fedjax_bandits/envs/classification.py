@@ -65,9 +65,9 @@ class Classification(Environment):
     features: Any
     labels: Any
     _: dataclasses.KW_ONLY
-    passes: int = static(1)
-    standardize: bool = static(False)
-    unit_length: bool = static(True)
+    passes: int = static(default=1)
+    standardize: bool = static(default=False)
+    unit_length: bool = static(default=True)
     dirichlet: float | None = None
     _scaled: Any = dataclasses.field(init=False, repr=False)
 

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -10,7 +9,7 @@ from fedjax_bandits import validation
 from fedjax_bandits.components import component, static
 from fedjax_bandits.envs.pool import unit_vectors
 from fedjax_bandits.interfaces import Draw, Environment
-from fedjax_bandits.kernels import random
+from fedjax_bandits.kernels import control, random
 from fedjax_bandits.kernels.linalg import inner
 from fedjax_bandits.kernels.stacks import stack, take
 
@@ -67,4 +66,4 @@ def _distinct(words: Array, limit: int) -> Array:
     def restore(picks: Array, place: Array) -> tuple[Array, None]:
         return picks + ((places > place) & (picks >= picks[place])), None
 
-    return jax.lax.scan(restore, ranks, places, reverse=True)[0].astype(jnp.int32)
+    return control.scan(restore, ranks, places, reverse=True)[0].astype(jnp.int32)

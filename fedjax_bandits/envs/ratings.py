@@ -14,7 +14,7 @@ from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.envs import columns, factorisation, tables
 from fedjax_bandits.interfaces import Draw, Environment
-from fedjax_bandits.kernels import random
+from fedjax_bandits.kernels import control, random
 
 MAX_RATINGS = 5_000_000
 MAX_ARMS = 1000
@@ -67,10 +67,10 @@ class Ratings(Environment):
     items: Any
     ratings: Any
     _: dataclasses.KW_ONLY
-    arms: int = static(10)
-    dim: int = static(8)
-    history: float = static(0.5)
-    seed: int = static(0)
+    arms: int = static(default=10)
+    dim: int = static(default=8)
+    history: float = static(default=0.5)
+    seed: int = static(default=0)
     _catalogue: _Catalogue = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -223,7 +223,7 @@ def _distinct_picks(words: UInt32[Array, " arms"], size: Array) -> Int32[Array, 
         slot, rank = earlier
         return picks + ((slots > slot) & (picks >= rank)), None
 
-    return jax.lax.scan(skip_over, ranks, (slots, ranks), reverse=True)[0]
+    return control.scan(skip_over, ranks, (slots, ranks), reverse=True)[0]
 
 
 def _find_roles(table: tables.Table, wanted: Sequence[Any]) -> list[int]:

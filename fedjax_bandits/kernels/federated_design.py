@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.least_squares import fit_rows
 from fedjax_bandits.kernels.linalg import einsum, inner, matmul
 
@@ -55,7 +56,7 @@ def per_arm_design(
     def sweep(weights: Array, whitened: Array) -> Array:
         _, arms, size = whitened.shape
         identities = jnp.broadcast_to(jnp.eye(size, dtype=weights.dtype), (arms, size, size))
-        return jax.lax.scan(respond, identities, (weights, whitened, active))[1]
+        return control.scan(respond, identities, (weights, whitened, active))[1]
 
     return _ascend(whiten, sweep, active, _MOST_SWEEPS)
 
@@ -74,7 +75,7 @@ def _ascend(
         return jnp.where(done, weights, improve(weights, whitened)), steps + 1, done
 
     start: tuple[Array, ...] = (_normalised(active.astype(float)), jnp.int32(0), jnp.bool_(False))
-    return jax.lax.while_loop(lambda c: (c[1] < most_steps) & ~c[2], step, start)[0]
+    return control.while_loop(lambda c: (c[1] < most_steps) & ~c[2], step, start)[0]
 
 
 def _normalised(weights: Array) -> Array:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.linalg import inner
 
 _MOST_ALTERNATIONS = 100
@@ -45,5 +45,5 @@ def split_reward(
         return first, second, count + 1, moving & (count + 1 < _MOST_ALTERNATIONS)
 
     start: tuple[Array, ...] = (first_guess, reward, jnp.int32(0), jnp.bool_(True))
-    first, second, _, _ = jax.lax.while_loop(lambda carry: carry[3], alternate, start)
+    first, second, _, _ = control.while_loop(lambda carry: carry[3], alternate, start)
     return first, second

@@ -1,9 +1,9 @@
 """A design on few arms whose largest variance is at most twice the least possible."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.confidence import squared_widths
 from fedjax_bandits.kernels.least_squares import NEGLIGIBLE, fit_rows
 from fedjax_bandits.kernels.linalg import inner
@@ -37,7 +37,7 @@ def sparse_design(
         return weights, variances(weights), steps + 1
 
     start = (spanning / rank, variances(spanning / rank), jnp.int32(0))
-    return jax.lax.while_loop(unfinished, improve, start)[0]
+    return control.while_loop(unfinished, improve, start)[0]
 
 
 def _spanning_arms(features: Array) -> Bool[Array, " arms"]:
@@ -53,7 +53,7 @@ def _spanning_arms(features: Array) -> Bool[Array, " arms"]:
         return residuals - jnp.outer(overlaps, residuals[arm]), picked.at[arm].max(is_new)
 
     none = jnp.zeros(len(features), bool)
-    return jax.lax.fori_loop(0, min(features.shape), pick, (features, none))[1]
+    return control.fori_loop(0, min(features.shape), pick, (features, none))[1]
 
 
 def _first_largest(values: Array) -> Array:

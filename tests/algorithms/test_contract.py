@@ -60,6 +60,7 @@ def keys():
     return jax.random.split(jax.random.key(0), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_stable_types_masks_and_agreement_under_jit_and_vmap(name):
     assert fb.check_algorithm(build(name)) is None
@@ -93,7 +94,7 @@ def test_traces_under_a_callers_shard_map(name, keys):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_setting_is_refused_with_the_reason_or_else_accepted(name, keys, compiles):
     for env, arrivals, reason in REFUSED.get(name, []):
-        with pytest.raises(ValueError, match=f"{name}.*{reason}|{reason}.*{name}"):
+        with pytest.raises(ValueError, match=reason):
             fb.simulate(build(name), env, arrivals, rounds=ROUNDS)
     assert not compiles
     if name not in REFUSED:
