@@ -59,6 +59,7 @@ def on_the_host(self, problem, state, offer):
     return jax.pure_callback(lambda mask: np.int32(np.argmax(mask)), result, offer.available)
 
 
+@pytest.mark.slow
 def test_a_sound_algorithm_passes():
     assert check_algorithm(Greedy()) is None
 
@@ -143,7 +144,7 @@ FAULTS = {
 }
 
 
-COMPILED = {"past the last arm", "0 / 0", "a host callback"}
+COMPILED = {"an empty slot counted", "past the last arm", "0 / 0", "a host callback"}
 
 
 @pytest.mark.parametrize(
