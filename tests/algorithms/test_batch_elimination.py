@@ -189,6 +189,7 @@ def test_a_horizon_inside_the_first_batch_plays_the_warm_start_and_sends_nothing
     assert not run.messages.any()
 
 
+@pytest.mark.slow
 def test_without_a_pool_the_estimate_is_sound_and_regret_falls():
     env = fb.envs.UniformBox(dim=2, arms=4, noise_std=0.1, theta=[0.6, -0.8])
     run = play(fb.DisBELUCB(gram_samples=3000), env, agents=10)
@@ -204,7 +205,7 @@ def test_batch_linucb_dg_learns_from_recorded_data_with_masks():
     np.testing.assert_allclose(run.state.learners.models.estimate[0, 0], world.theta, atol=1e-5)
     # Without noise the first estimate is exact, and intervals of no width leave the best arm.
     first = batch_grid(agents=AGENTS, dim=DIM, rounds=ROUNDS)[0].end
-    assert run.regret[-1] == pytest.approx(run.regret[first - 1], rel=1e-12)
+    assert run.regret[-1] == pytest.approx(float(run.regret[first - 1]), rel=1e-12)
     assert run.regret[-1] > 0
 
 

@@ -19,8 +19,8 @@ def test_figure_1_draws_what_was_measured_and_shares_runs(monkeypatch):
     regret, by_agents, by_dim = outputs.figures[""].axes
     ends = [outputs.results[f"N{n}-d4"]["regret"].mean("seed")[:, -1] / n for n in (2, 10)]
     np.testing.assert_allclose([line.get_ydata()[-1] for line in regret.lines], np.ravel(ends))
-    # Three exchanges, of d scalars for each agent, each way.
-    assert by_agents.lines[0].get_xydata().tolist() == [[2, 6 * 4 * 2], [10, 6 * 4 * 10]]
+    # d scalars for each agent, each way, in two exchanges for N = 2 and three for N = 10.
+    assert by_agents.lines[0].get_xydata().tolist() == [[2, 4 * 4 * 2], [10, 6 * 4 * 10]]
     assert by_dim.lines[0].get_xydata().tolist() == [[2, 6 * 2 * 10], [4, 6 * 4 * 10]]
 
 
