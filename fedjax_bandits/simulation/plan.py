@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import psutil
 from jax.experimental import multihost_utils
@@ -18,8 +19,8 @@ from fedjax_bandits.simulation.programs import Inputs, Layout, start_wave, world
 from fedjax_bandits.simulation.world import block_count, draw_block, draw_round
 
 _WORKING_COPIES = 3  # of a wave: itself, the compiler's scratch, and a snapshot
-_CACHE_BYTES = 2**22  # on a CPU, wider waves than fit here gain nothing
-_CPU_WAVE = 16  # but this many seeds are worth it regardless, to spread each call's cost
+_CACHE_BYTES = 2**21  # on a CPU, wider waves than fit here gain nothing
+_CPU_WAVE = 5  # but this many seeds are worth it regardless, to spread each call's cost
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,13 +137,14 @@ def _inputs(job: Job, stacked: tuple[int | None, ...], entry_ways: int) -> Input
 
 def _measure(inputs: Inputs, layout: Layout) -> tuple[int, int]:
     """Return the bytes that one seed takes on a device, and the number of blocks."""
-
-    def draws(inputs: Inputs) -> Any:
-        world = world_of(inputs, 0, layout.rounds)
-        block = draw_block(world, np.int32(0), np.int32(0))  # type: ignore[arg-type]
-        return world.problem, (block, draw_round(world, take(block, 0))[1])
-
-    problem, block = jax.eval_shape(draws, inputs)
+    problem, block = _draws.eval_shape(inputs, layout.rounds)
     wave = start_wave.eval_shape(inputs, np.zeros(1, np.uint32), layout)
     leaves = jax.tree.leaves((problem, block, wave))
     return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves), block_count(problem)
+
+
+@jax.jit(static_argnames="rounds")  # never run: `jit` only remembers the shapes
+def _draws(inputs: Inputs, rounds: int) -> Any:
+    world = world_of(inputs, 0, rounds)
+    block = draw_block(world, jnp.int32(0), jnp.int32(0))
+    return world.problem, (block, draw_round(world, take(block, 0))[1])

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import validation
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
 from fedjax_bandits.kernels import control
 from fedjax_bandits.simulation.driver import Players, play_block, start_runs
 from fedjax_bandits.simulation.reports import traffic_of
@@ -79,9 +79,7 @@ def check_setting(algorithms: dict[str, Algorithm], env: Any, arrivals: Any, rou
     if rounds * arrivals.width > _MOST_PULLS:
         raise ValueError(f"rounds={rounds} makes over {_MOST_PULLS:,} pulls, the most in one run")
     env.check(arrivals.agents, arrivals.most_pulls(rounds))
-    problem = jax.eval_shape(
-        lambda e, a: make_world(e, a, jax.random.key(0), int(rounds)).problem, env, arrivals
-    )
+    problem = _problem.eval_shape(env, arrivals, int(rounds))
     for algorithm in algorithms.values():
         algorithm.check(problem, arrivals)
 
@@ -97,6 +95,11 @@ def recorded_rounds(record: int | Iterable[int], rounds: int) -> np.ndarray:
         if round > rounds:
             raise ValueError(f"record holds round {round}, past rounds={rounds}")
     return np.unique(np.fromiter(itertools.chain(listed, [rounds]), np.int32))
+
+
+@jax.jit(static_argnames="rounds")  # never run: `jit` only remembers the shapes
+def _problem(env: Environment, arrivals: Arrivals, rounds: int) -> Problem:
+    return make_world(env, arrivals, jax.random.key(0), rounds).problem
 
 
 @jax.jit(static_argnames="rounds")
