@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.baselines import cores as all_cores
 from benchmarks.jobs import DISLINUCB, FEDLINUCB, FIGURE_3, Job
 from benchmarks.machine import describe_machine
 from benchmarks.measure import measure, time_command
@@ -33,6 +34,7 @@ class Suite:
         """Measure a job once, however many ratios use it."""
         if self.quick:
             job = Job(job.algorithms, agents=3, dim=3, arms=4, rounds=400, seeds=8)
+        if self.quick or cores == all_cores():
             cores = None
         key = (implementation, job, cores)
         if key not in self.rows:

@@ -50,7 +50,7 @@ def _play_box(rng: Any, arms: int, inverse: Array, estimate: Array) -> tuple[Arr
     return offered[arm], mean + BOX_NOISE * rng.standard_normal(), top_total / np.sqrt(dim) - mean
 
 
-@compiled
+@inlined
 def _multiply(matrix: Array, vector: Array, out: Array) -> None:
     for i in range(len(vector)):
         entry = 0.0
@@ -59,7 +59,7 @@ def _multiply(matrix: Array, vector: Array, out: Array) -> None:
         out[i] = entry
 
 
-@compiled
+@inlined
 def _sherman_morrison(inverse: Array, x: Array, work: Array) -> float:
     """Return the gain in log-determinant."""
     _multiply(inverse, x, work)
@@ -73,7 +73,7 @@ def _sherman_morrison(inverse: Array, x: Array, work: Array) -> float:
     return np.log(growth)
 
 
-@compiled
+@inlined
 def _gather(gram: Array, reward_sum: Array, x: Array, reward: float) -> None:
     for i in range(len(x)):
         reward_sum[i] += reward * x[i]
@@ -89,7 +89,7 @@ def _identities(count: int, dim: int) -> Array:
 @compiled
 def oful(rng: Any, agents: int, dim: int, arms: int, rounds: int) -> tuple[float, int]:
     inverse, regret = np.eye(dim), 0.0
-    reward_sum, estimate, work = np.zeros((3, dim))
+    reward_sum, estimate, work = np.zeros(dim), np.zeros(dim), np.zeros(dim)
     for _ in range(rounds):
         x, reward, loss = _play_box(rng, arms, inverse, estimate)
         regret += loss
@@ -103,7 +103,7 @@ def oful(rng: Any, agents: int, dim: int, arms: int, rounds: int) -> tuple[float
 def fedlinucb(rng: Any, agents: int, dim: int, arms: int, rounds: int) -> tuple[float, int]:
     downloaded, current = _identities(agents, dim), _identities(agents, dim)
     unsent_gram, gain = np.zeros((agents, dim, dim)), np.zeros(agents)
-    unsent_sum, estimate = np.zeros((2, agents, dim))
+    unsent_sum, estimate = np.zeros((agents, dim)), np.zeros((agents, dim))
     server_gram, server_sum, work = np.eye(dim), np.zeros(dim), np.zeros(dim)
     regret, messages = 0.0, 0
     for _ in range(rounds):
@@ -125,8 +125,8 @@ def fedlinucb(rng: Any, agents: int, dim: int, arms: int, rounds: int) -> tuple[
 @compiled
 def async_linucb(rng: Any, agents: int, dim: int, arms: int, rounds: int) -> tuple[float, int]:
     inverse, unsent_gram = _identities(agents, dim), np.zeros((agents, dim, dim))
-    unsent_sum, reward_sum, estimate = np.zeros((3, agents, dim))
-    gain, shared_log_det = np.zeros((2, agents))
+    unsent_sum, reward_sum, estimate = [np.zeros((agents, dim)) for _ in range(3)]
+    gain, shared_log_det = np.zeros(agents), np.zeros(agents)
     server_gram, server_sum, work = np.eye(dim), np.zeros(dim), np.zeros(dim)
     regret, messages, limit = 0.0, 0, np.log(GAMMA)
     for _ in range(rounds):
@@ -164,7 +164,7 @@ def dislinucb(rng: Any, agents: int, dim: int, arms: int, rounds: int) -> tuple[
     )
     best = np.array([row.max() for row in means])
     inverse, unsent_gram = _identities(agents, dim), np.zeros((agents, dim, dim))
-    unsent_sum, reward_sum, estimate = np.zeros((3, agents, dim))
+    unsent_sum, reward_sum, estimate = [np.zeros((agents, dim)) for _ in range(3)]
     server_gram, server_sum, work = np.eye(dim), np.zeros(dim), np.zeros(dim)
     gain, log_det, synced, regret, messages = np.zeros(agents), 0.0, 0, 0.0, 0
     threshold = rounds * np.log(agents * rounds) / (dim * agents)
