@@ -44,7 +44,7 @@ class Weighted(Arrivals):
         return np.shape(self.weights)[0]
 
     def draw(self, key: PRNGKeyArray, index: Array) -> Array:
-        cumulative = jnp.cumsum(jnp.asarray(self.weights, jnp.float32))
+        cumulative = random.accumulate(jnp.asarray(self.weights, jnp.float32))
         return random.categorical(random.bits(key, index), cumulative)[None]
 
 

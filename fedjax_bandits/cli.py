@@ -19,6 +19,7 @@ import fedjax_bandits as fb
 from fedjax_bandits import validation
 from fedjax_bandits.experiments.catalogue import REPRODUCTIONS
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
+from fedjax_bandits.simulation.job import dtype_name
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -84,9 +85,7 @@ def reproduce(
         entry = REPRODUCTIONS[name]
         rounds = entry.rounds if rounds is None else rounds
         seeds = entry.seeds if seeds is None else seeds
-        dtype = (
-            ("float32" if jax.default_backend() == "tpu" else "float64") if dtype is None else dtype
-        )
+        dtype = dtype_name(None) if dtype is None else dtype
         validation.count("--rounds", rounds)
         validation.count("--seeds", seeds)
         validation.one_of("--dtype", dtype, ("float64", "float32"))

@@ -228,8 +228,7 @@ class ExpectedGramElimination(BatchElimination):
 
 def _batch_key(state: State, use: ArrayLike) -> PRNGKeyArray:
     """Derive a key for one use in this batch. `jax.random.fold_in` takes longer to compile."""
-    words = jnp.stack(random.threefry(state.key, state.finished, use))
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return random.to_key(jnp.stack(random.threefry(state.key, state.finished, use)))
 
 
 def _knows_sets(problem: Problem) -> bool:

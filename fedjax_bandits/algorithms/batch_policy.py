@@ -60,20 +60,20 @@ class PoolPolicy(NamedTuple):
     def first(cls, problem: Problem, warm_start: bool) -> "PoolPolicy":
         pool = _pool(problem)
         if warm_start:
-            return cls(_accumulate(jax.vmap(g_optimal_design)(pool.features, pool.available)))
-        return cls(_accumulate(pool.available / pool.available.sum(1, float, keepdims=True)))
+            return cls(random.accumulate(jax.vmap(g_optimal_design)(pool.features, pool.available)))
+        return cls(random.accumulate(pool.available / pool.available.sum(1, float, keepdims=True)))
 
     def renewed(self, problem: Problem, evidence: Evidence, sample: Sample | None) -> "PoolPolicy":
         """Return the next batch's policy. Without a sample, it is the G-optimal design."""
         pool = _pool(problem)
         sets = _with_designs(evidence, pool.features, pool.available)
         if sample is None:
-            return PoolPolicy(_accumulate(sets[2]))
+            return PoolPolicy(random.accumulate(sets[2]))
         counts = sample.counts
         counts = _draw_counts(pool, sample.key, sample.size) if counts is None else counts
         mixture = _exploration_policy(*sets, sample.ridge, counts)
         policy = jax.vmap(exploration.mixed_softmax_policy, (None, 0, 0, 0))(mixture, *sets)
-        return PoolPolicy(_accumulate(policy))
+        return PoolPolicy(random.accumulate(policy))
 
     def mean_gram(
         self, problem: Problem, evidence: Evidence, key: PRNGKeyArray, samples: int | None
@@ -130,7 +130,7 @@ class SampledPolicy(NamedTuple):
 
     def draw_arm(self, evidence: Evidence, offer: Offer) -> Int[Array, ""]:
         probabilities = self._probabilities(evidence, offer.features, offer.available)
-        return _draw_arm(offer, _accumulate(probabilities))
+        return _draw_arm(offer, random.accumulate(probabilities))
 
     def _probabilities(self, evidence: Evidence, features: Array, available: Array) -> Array:
         survivors = evidence.survivors(features, available)
@@ -159,7 +159,7 @@ def _exploration_policy(
 
 def _draw_counts(pool: DecisionPool, key: PRNGKeyArray, size: ArrayLike) -> Array:
     """Count each set among `size` draws from the agents' mean distribution."""
-    cumulative = _accumulate(jnp.mean(pool.probabilities, axis=0).astype(jnp.float32))
+    cumulative = random.accumulate(jnp.mean(pool.probabilities, axis=0).astype(jnp.float32))
 
     def add_chunk(chunk: Array, counts: Array) -> Array:
         sets = jax.vmap(random.categorical, (0, None))(
@@ -175,12 +175,6 @@ def _draw_counts(pool: DecisionPool, key: PRNGKeyArray, size: ArrayLike) -> Arra
 def _draw_sets(problem: Problem, key: PRNGKeyArray, size: int) -> Array:
     assert problem.sample_set is not None
     return jax.vmap(problem.sample_set)(jax.random.split(key, size)).astype(float)
-
-
-def _accumulate(probabilities: Array) -> Array:
-    """Sum along the last axis. A parallel sum's rounding must give no width to a zero."""
-    sums = jnp.where(probabilities == 0, 0, jnp.cumsum(probabilities, axis=-1))
-    return jax.lax.cummax(sums, axis=sums.ndim - 1)
 
 
 def _draw_arm(offer: Offer, cumulative: Array) -> Array:

@@ -71,17 +71,17 @@ class DisBELUCB(ExpectedGramElimination):
         rounds: int,
         delta: float = 0.01,
         exploration: str = "own",
-        quantised: bool = False,
+        quantized: bool = False,
         gram_samples: int | None = None,
     ) -> "DisBELUCB":
         """Use the constants of Algorithm 1. `rounds` is the paper's T, the rounds of each agent.
 
         They are ridge = 5 ln(4 d T / delta) and beta = 6 sqrt(ln(2 K N T / delta)) + sqrt(ridge).
-        `gram_samples` takes beta from Lemma B.3, at the largest error that it allows. `quantised`
+        `gram_samples` takes beta from Lemma B.3, at the largest error that it allows. `quantized`
         sets `resolution` to beta / (N sqrt(d T)), and then doubles beta.
         """
         ridge, beta = paper_constants(agents, dim, arms, rounds, delta)
-        validation.flag("quantised", quantised)
+        validation.flag("quantized", quantized)
         if gram_samples is not None:
             pulls = agents * min(planned_lengths(agents=agents, dim=dim, rounds=rounds))
             error = math.sqrt(ridge / pulls)
@@ -92,11 +92,11 @@ class DisBELUCB(ExpectedGramElimination):
                 )
             beta = (beta - math.sqrt(ridge)) / math.sqrt(1 - error) + 4 * math.sqrt(ridge)
         return cls(
-            beta=2 * beta if quantised else beta,
+            beta=2 * beta if quantized else beta,
             ridge=ridge,
             exploration=exploration,
             gram_samples=gram_samples,
-            resolution=beta / (agents * math.sqrt(dim * rounds)) if quantised else None,
+            resolution=beta / (agents * math.sqrt(dim * rounds)) if quantized else None,
         )
 
     def _exchange(self, problem: Problem, state: State) -> tuple[Array, Traffic]:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits.algorithms import learner
@@ -34,7 +34,7 @@ class State(NamedTuple):
     trees: privacy.SumTree  # one an agent, of [models, dim, dim + 1]: Gram and reward sums
     shared: RidgeModel
     noise: Noise
-    key_data: UInt32[Array, "2"]
+    key: PRNGKeyArray
     synced_round: Int[Array, ""]
     risk: Float[Array, ""]
 
@@ -95,8 +95,7 @@ class NoisyLearner(learner.RidgeLearner):
         trees = stack(privacy.empty_tree(self._levels(problem), shape), problem.agents)
         shared = _fit_noisy(jnp.zeros(shape), ridge, noise)
         agents = _synced(problem, None if lazy else shared)
-        key_data = jax.random.key_data(key)
-        return State(agents, trees, shared, noise, key_data, jnp.int32(0), jnp.zeros(()))
+        return State(agents, trees, shared, noise, key, jnp.int32(0), jnp.zeros(()))
 
     def _learn(self, problem: Problem, state: State, pull: Pull) -> State:
         def learn(agent: Agent, pull: Pull) -> Agent:
@@ -114,7 +113,7 @@ class NoisyLearner(learner.RidgeLearner):
     def _sync(self, problem: Problem, state: State, round: Array) -> tuple[State, Traffic]:
         unsent, noise = state.agents.unsent, state.noise
         values = jnp.concatenate([unsent.gram, unsent.reward_sum[..., None]], axis=-1)
-        fresh = noise.std * self._unit_noise(state.key_data, round, values.shape)
+        fresh = noise.std * self._unit_noise(state.key, round, values.shape)
         trees, _ = jax.vmap(privacy.add_to_tree)(state.trees, values, fresh)
         broadcast = jnp.sum(jax.vmap(privacy.tree_total)(trees), axis=0)
         shared = _fit_noisy(broadcast, noise.floor + noise.matrix_norm, noise)
@@ -130,9 +129,8 @@ class NoisyLearner(learner.RidgeLearner):
         sent = (problem.agents, values.size)
         return state, Traffic.of(up=sent, down=sent)
 
-    def _unit_noise(self, key_data: Array, round: Array, shape: tuple[int, ...]) -> Array:
+    def _unit_noise(self, key: PRNGKeyArray, round: Array, shape: tuple[int, ...]) -> Array:
         """Draw a symmetric matrix with one more column, for each agent and model."""
-        key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
         draws = random.normal(key, round, shape).astype(float)
         square, column = draws[..., :-1], draws[..., -1:]
         upper = jnp.triu(square, 1)

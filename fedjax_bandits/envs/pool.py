@@ -42,7 +42,7 @@ class PoolEnvironment(Environment):
         if instance.probabilities is None:
             index = random.integer(key, pull, len(instance.features))
         else:
-            cumulative = jnp.cumsum(instance.probabilities.astype(jnp.float32), axis=1)
+            cumulative = random.accumulate(instance.probabilities.astype(jnp.float32))
             index = random.categorical(random.bits(key, pull), _own_row(cumulative, agent))
         sets, arms, dim = instance.features.shape
         # One long row is gathered faster than many short ones.

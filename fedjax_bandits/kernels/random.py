@@ -39,6 +39,11 @@ def bits(
     return _join(*_word_pairs(key, index, shape, stream), shape)
 
 
+def to_key(words: UInt32[Array, "2"]) -> PRNGKeyArray:
+    """Make a key of two random words, whatever JAX's default generator."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def to_unit(words: UInt32[Array, "..."]) -> Float32[Array, "..."]:
     """Map random words to the open interval (0, 1), exactly and symmetrically about 1/2."""
     return ((words >> 8) | 1).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
@@ -66,6 +71,12 @@ def normal(
 def integer(key: PRNGKeyArray, index: ArrayLike, limit: ArrayLike, *, stream: int = 0) -> Array:
     """Return one integer below `limit`, uniform to within `limit / 2**32`."""
     return (bits(key, index, stream=stream) % jnp.uint32(limit)).astype(jnp.int32)
+
+
+def accumulate(weights: Array) -> Array:
+    """Sum along the last axis. A parallel sum's rounding must give no width to a zero."""
+    sums = jnp.where(weights == 0, 0, jnp.cumsum(weights, axis=-1))
+    return jax.lax.cummax(sums, axis=sums.ndim - 1)
 
 
 def categorical(word: UInt32[Array, ""], cumulative: Array) -> Int32[Array, ""]:

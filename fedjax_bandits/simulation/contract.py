@@ -27,6 +27,7 @@ from fedjax_bandits.simulation.world import (
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
+    f"{Path(jax.__file__).parent}{os.sep}",
     f"{Path(__file__).parents[1]}{os.sep}",
 )
 _JAX_CURES = {

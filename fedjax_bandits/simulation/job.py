@@ -53,7 +53,7 @@ def make_job(
         raise ValueError(f"algorithms needs one or more text labels, got {list(algorithms)}")
     validation.count("rounds", rounds)
     kept = recorded_rounds(record, rounds)
-    job = Job(dict(algorithms), env, arrivals, int(rounds), _seeds(seeds), kept, _dtype(dtype))
+    job = Job(dict(algorithms), env, arrivals, int(rounds), _seeds(seeds), kept, dtype_name(dtype))
     with job.precision():
         check_setting(
             {f"algorithms[{k!r}]": v for k, v in algorithms.items()}, env, arrivals, rounds
@@ -73,7 +73,7 @@ def _seeds(seeds: Any) -> list[int]:
     return [int(seed) for seed in listed]
 
 
-def _dtype(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     if dtype is None:
         return "float32" if jax.default_backend() == "tpu" else "float64"
     name = getattr(dtype, "__name__", str(dtype))

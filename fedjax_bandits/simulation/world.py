@@ -62,7 +62,7 @@ def in_working_precision(tree: Tree) -> Tree:
 
 def make_world(env: Environment, arrivals: Arrivals, key: PRNGKeyArray, rounds: int) -> World:
     env, arrivals = in_working_precision((env, arrivals))
-    keys = Keys(*map(_threefry_key, jax.random.bits(key, (len(Keys._fields), 2), jnp.uint32)))
+    keys = Keys(*map(random.to_key, jax.random.bits(key, (len(Keys._fields), 2), jnp.uint32)))
     instance = env.init(keys.instance, arrivals.agents)
     sample = jax.eval_shape(env.draw, instance, keys.pulls, jnp.int32(0), jnp.int32(0))
     arms, dim = sample.features.shape
@@ -103,7 +103,7 @@ def draw_block(world: World, block: Int[Array, ""], pulls_before: Int[Array, ""]
 
     def choice_randomness(pull: Array) -> tuple[Array, PRNGKeyArray]:
         words = random.bits(world.keys.choices, pull, (2,), stream=1)
-        return random.bits(world.keys.choices, pull), _threefry_key(words)
+        return random.bits(world.keys.choices, pull), random.to_key(words)
 
     return Slots(indices + 1, agents, active, pulls, *jax.vmap(jax.vmap(choice_randomness))(pulls))
 
@@ -121,7 +121,3 @@ def draw_round(world: World, slots: Slots) -> tuple[Offer, Draw]:
         slots.round, slots.agent, draws.features, available, slots.bits, slots.key, draws.info or {}
     )
     return offer, draws
-
-
-def _threefry_key(words: Array) -> PRNGKeyArray:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")

@@ -221,7 +221,7 @@ def test_the_papers_constants(agents, beta):
 
 def test_the_papers_constants_for_its_variants():
     for agents, resolution in ((2, 0.0291601), (10, 0.00599745)):
-        algorithm = fb.DisBELUCB.paper(agents=agents, **FIGURE_1, quantised=True)
+        algorithm = fb.DisBELUCB.paper(agents=agents, **FIGURE_1, quantized=True)
         assert algorithm.resolution == pytest.approx(resolution, rel=1e-5)
     assert algorithm.beta == pytest.approx(2 * 37.931198)
     error = np.sqrt(94.453422 / (10 * 485))

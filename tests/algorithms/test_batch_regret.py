@@ -40,7 +40,7 @@ def test_the_paper_preset(agents, mean, sd):
     ("agents", "mean", "sd", "bits"), [(2, 82753, 1023, 416), (10, 55019, 853, 2240)]
 )
 def test_quantised_messages(agents, mean, sd, bits):
-    algorithm = fb.DisBELUCB.paper(agents=agents, **SIZES, quantised=True, exploration="shared")
+    algorithm = fb.DisBELUCB.paper(agents=agents, **SIZES, quantized=True, exploration="shared")
     regret, run = final(algorithm, agents)
     assert regret == pytest.approx(mean, abs=sd)
     assert run["bits"].sel(direction="up") == bits

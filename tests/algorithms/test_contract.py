@@ -63,7 +63,9 @@ def keys():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_stable_types_masks_and_agreement_under_jit_and_vmap(name):
-    assert fb.check_algorithm(build(name)) is None
+    # These two make the checker fit its problem to the algorithm.
+    sized = {"AsyncLinUCBAM": {"shared_dim": 5}, "DecBELUCB": {"graph": 1 - np.eye(5)}}
+    assert fb.check_algorithm(getattr(fb, name)(**sized.get(name, {}))) is None
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -195,16 +195,3 @@ def test_the_users_own_short_problem_is_used():
         check_algorithm(planted(choose=lambda *_: 1), env, fb.arrivals.Uniform(2))
     with pytest.raises(ValueError, match=r"^MostPopular: MostPopular needs an environment"):
         check_algorithm(fb.MostPopular(), env, fb.arrivals.Uniform(2))
-
-
-def built_ins():
-    classes = (vars(fb).get(name) for name in fb.__all__)
-    found = [c for c in classes if isinstance(c, type) and fb.Algorithm in c.__mro__[1:]]
-    special = {"AsyncLinUCBAM": {"shared_dim": 5}, "DecBELUCB": {"graph": 1 - np.eye(5)}}
-    return [pytest.param(c(**special.get(c.__name__, {})), id=c.__name__) for c in found]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("algorithm", built_ins())
-def test_every_built_in_algorithm_passes(algorithm):
-    assert check_algorithm(algorithm) is None

@@ -1,0 +1,63 @@
+"""The public surface, as released. A line of `surface.txt` may be added, but never changed.
+
+A callable has one line for each argument, so that a new optional one is an addition too.
+Run this file as a script to print today's lines.
+"""
+
+import inspect
+from pathlib import Path
+
+import typer
+
+import fedjax_bandits as fb
+from fedjax_bandits.cli import app
+
+
+def arguments(name, function):
+    for position, argument in enumerate(inspect.signature(function).parameters.values()):
+        place = "keyword" if argument.kind >= argument.KEYWORD_ONLY else position
+        default = "" if argument.default is argument.empty else f" = {argument.default!r}"
+        yield f"{name}({place}: {argument.name}{default})"
+
+
+def members(name, cls):
+    inherited = {key for base in cls.__mro__[1:] if is_public(base) for key in dir(base)}
+    for key in sorted(set(dir(cls)) - inherited - set(inspect.signature(cls).parameters)):
+        if not key.startswith("_"):
+            member = getattr(cls, key)
+            yield f"{name}.{key}"
+            if inspect.isroutine(member):
+                yield from arguments(f"{name}.{key}", member)
+
+
+def is_public(cls):
+    return cls in (tuple, object, fb.Algorithm, fb.Environment, fb.Arrivals, fb.UploadRule)
+
+
+def surface():
+    for module in (fb, fb.arrivals, fb.envs, fb.kernels):
+        for key in module.__all__:
+            name, value = (
+                f"{module.__name__.replace('fedjax_bandits', 'fb')}.{key}",
+                getattr(module, key),
+            )
+            yield name
+            if callable(value):
+                yield from arguments(name, value)
+            if inspect.isclass(value):
+                yield from members(name, value)
+    for name, command in typer.main.get_command(app).commands.items():
+        yield from (f"fedjax-bandits {name} {option.opts[0]}" for option in command.params)
+
+
+def test_the_surface_is_as_listed():
+    listed, found = (
+        set(Path(__file__).with_name("surface.txt").read_text().splitlines()),
+        set(surface()),
+    )
+    assert sorted(listed - found) == [], "this would break programs written against a release"
+    assert sorted(found - listed) == [], "add these lines to surface.txt"
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
