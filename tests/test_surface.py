@@ -37,10 +37,8 @@ def is_public(cls):
 def surface():
     for module in (fb, fb.arrivals, fb.envs, fb.kernels):
         for key in module.__all__:
-            name, value = (
-                f"{module.__name__.replace('fedjax_bandits', 'fb')}.{key}",
-                getattr(module, key),
-            )
+            name = f"{module.__name__}.{key}".replace("fedjax_bandits", "fb")
+            value = getattr(module, key)
             yield name
             if callable(value):
                 yield from arguments(name, value)
@@ -51,10 +49,8 @@ def surface():
 
 
 def test_the_surface_is_as_listed():
-    listed, found = (
-        set(Path(__file__).with_name("surface.txt").read_text().splitlines()),
-        set(surface()),
-    )
+    listed = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+    found = set(surface())
     assert sorted(listed - found) == [], "this would break programs written against a release"
     assert sorted(found - listed) == [], "add these lines to surface.txt"
 
