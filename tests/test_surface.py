@@ -4,6 +4,7 @@ A callable has one line for each argument, so that a new optional one is an addi
 Run this file as a script to print today's lines.
 """
 
+import dataclasses
 import inspect
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from fedjax_bandits.cli import app
 def arguments(name, function):
     for position, argument in enumerate(inspect.signature(function).parameters.values()):
         place = "keyword" if argument.kind >= argument.KEYWORD_ONLY else position
-        default = "" if argument.default is argument.empty else f" = {argument.default!r}"
+        shown = "MISSING" if argument.default is dataclasses.MISSING else repr(argument.default)
+        default = "" if argument.default is argument.empty else f" = {shown}"
         yield f"{name}({place}: {argument.name}{default})"
 
 

@@ -100,10 +100,13 @@ def test_a_finished_checkpoint_is_read_back_and_guards_its_settings(tmp_path, mo
 
 
 def test_an_interrupt_keeps_the_work_done(tmp_path, monkeypatch):
+    first = threading.Lock()
+
     def interrupt(bar, fraction):
         if fraction:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            time.sleep(0.5)  # until the main thread has seen it
+            if first.acquire(blocking=False):  # a second Ctrl-C would not wait for the save
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(2)  # until the main thread has seen it
 
     checkpoint = tmp_path / "work.npz"
     signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
