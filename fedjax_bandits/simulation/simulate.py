@@ -81,14 +81,15 @@ def simulate(
     curves: dict[str, Any] = {
         name: getattr(report.curves, name) for name in ("regret", "reward", "pulls")
     }
-    health = {"failed_round": report.failed_round, "rounding_risk": report.risk}
+    curves.update(traffic_of(report, np.int64))
+    curves.update(failed_round=report.failed_round, rounding_risk=report.risk)
     kind, count = plan.devices[0].device_kind, len(plan.devices)
     return build_dataset(
         labels=list(map(str, job.algorithms)),
         families=[str(getattr(label, "family", label)) for label in job.algorithms],
         seeds=job.seeds,
         rounds=job.record,
-        curves=curves | health | traffic_of(report, np.int64),
+        curves=curves,
         failed=np.asarray(report.failed_round > 0),
         swept=swept_values(job.algorithms),
         settings=settings,
