@@ -202,7 +202,9 @@ def _fill(
     def simulate(name: str, *setting: Any, **sizes: Any) -> Any:
         print(f"Running {folder.stem(name)}", flush=True)
         saved = checkpoints / f"{folder.stem(name)}.npz"
-        return fb.simulate(*setting, **sizes, dtype=dtype, checkpoint=saved)
+        result = fb.simulate(*setting, **sizes, dtype=dtype, checkpoint=saved)
+        jax.clear_caches()  # each program holds some 100 MB, and a reproduction may make dozens
+        return result
 
     files = folder.finished_files()
     heading = "Already done with these settings (--overwrite runs it again)" if files else "Wrote"

@@ -178,7 +178,9 @@ def test_the_users_own_checkpoints_are_kept():
 def test_only_the_first_process_writes_and_prints(simulations, monkeypatch):
     joined = []
     distributed = SimpleNamespace(initialize=lambda: joined.append(True))
-    second = SimpleNamespace(distributed=distributed, process_index=lambda: 1)
+    second = SimpleNamespace(
+        distributed=distributed, process_index=lambda: 1, clear_caches=lambda: None
+    )
     monkeypatch.setattr(cli, "jax", second)
     assert call("reproduce coin --distributed --dtype float64").stdout == ""
     assert (joined, len(simulations), contents()) == ([True], 2, {})
