@@ -8,7 +8,7 @@ run: $(VENV)/.installed
 	$(BIN)/fedjax-bandits reproduce fedlinucb-fig3 --out results --overwrite
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto -m "not slow"
+	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto -m slow

@@ -1,0 +1,93 @@
+"""Today's code gives release 1's curves, opens its results and resumes its checkpoints."""
+
+import functools
+import gzip
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+
+import fedjax_bandits as fb
+from tests.release1.jobs import JOBS, SIZES
+
+HERE = Path(__file__).parent
+each_job = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in JOBS]
+)
+
+
+def stored_result(name):
+    """Read the file without our own `load`."""
+    return xr.load_dataset(HERE / f"{name}.nc", engine="h5netcdf")
+
+
+def stored_arrays(name):
+    with gzip.open(HERE / f"{name}.npz.gz") as file:
+        return dict(np.load(file))
+
+
+def assert_same_runs(found, expected):
+    for name in ("pulls", "messages", "scalars", "bits", "failed", "failed_round"):
+        xr.testing.assert_equal(found[name], expected[name])
+    # Normal draws have 32 bits, and their last bit depends on JAX's version and the processor.
+    # A sum of them is only good to that rounding, however near zero it falls.
+    rounding = 2.0**-23 * np.sqrt(expected["pulls"])
+    for name in ("regret", "reward"):
+        assert (abs(found[name] - expected[name]) <= rounding + 1e-6 * abs(expected[name])).all()
+    np.testing.assert_allclose(found["rounding_risk"], expected["rounding_risk"], rtol=1e-4)
+
+
+def test_the_files_cover_every_algorithm_of_release_1():
+    settings = [json.loads(stored_result(name).attrs["settings"]) for name in JOBS]
+    assert len({entry["type"] for job in settings for entry in job["algorithms"].values()}) == 16
+    assert not any(stored_result(name)["failed"].any() for name in JOBS)
+
+
+@each_job
+def test_a_seeded_run_keeps_its_curves(name):
+    assert_same_runs(fb.simulate(*JOBS[name](), **SIZES), stored_result(name))
+
+
+@each_job
+def test_a_result_opens_whole(name, tmp_path):
+    result, stored = fb.load(HERE / f"{name}.nc"), stored_result(name)
+    for variable in stored.variables:
+        np.testing.assert_array_equal(result[variable], stored[variable])
+    for attribute in ("settings", "versions", "device", "dtype"):
+        assert result.attrs[attribute] == stored.attrs[attribute]
+    final = stored["regret"].isel(round=-1).mean("seed")
+    np.testing.assert_allclose(fb.summary(result)["regret"], final)
+    fb.save(result, tmp_path / "again.nc")
+    xr.testing.assert_identical(fb.load(tmp_path / "again.nc"), result)
+
+
+@each_job
+def test_a_checkpoint_resumes_from_where_it_stopped(name, tmp_path):
+    path = tmp_path / "work.npz"
+    path.write_bytes(gzip.decompress((HERE / f"{name}.npz.gz").read_bytes()))
+    assert_same_runs(fb.simulate(*JOBS[name](), **SIZES, checkpoint=path), stored_result(name))
+
+    # A run that began again would lose this mark. Seeds 4 and 5 stopped at round 384, and 6 at 128.
+    arrays, expected = stored_arrays(name), stored_result(name)
+    assert json.loads(arrays["manifest"].item())["blocks_done"] == {"0": 5, "2": 3, "3": 1}
+    marked = {k: v + 1 for k, v in arrays.items() if k.endswith(".regret.value")}
+    np.savez(path, **arrays | marked)
+    expected["regret"].loc[{"seed": [4, 5], "round": slice(385, None)}] += 1
+    expected["regret"].loc[{"seed": 6, "round": slice(129, None)}] += 1
+    assert_same_runs(fb.simulate(*JOBS[name](), **SIZES, checkpoint=path), expected)
+
+
+@each_job
+def test_paths_into_a_state_still_lead_to_its_arrays(name):
+    algorithms, env, arrivals = JOBS[name]()
+    groups = list({type(entry): entry for entry in algorithms.values()}.values())
+    arrays = stored_arrays(name)
+    for group, algorithm in enumerate(groups):
+        run = functools.partial(fb.rollout, algorithm, env, arrivals, rounds=SIZES["rounds"])
+        state, prefix = jax.eval_shape(run, jax.random.key(0)).state, f"2/networks.{group}.state."
+        for path in (path for path in arrays if path.startswith(prefix)):
+            leaf = functools.reduce(getattr, path.removeprefix(prefix).split("."), state)
+            assert arrays[path].shape[arrays[path].ndim - leaf.ndim :] == leaf.shape, path
