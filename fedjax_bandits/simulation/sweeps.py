@@ -11,6 +11,7 @@ import numpy as np
 
 from fedjax_bandits import validation
 from fedjax_bandits.interfaces import Algorithm
+from fedjax_bandits.results.labels import entry_label, is_array, value_labels
 
 
 class SweptLabel(str):
@@ -27,7 +28,8 @@ def sweep(
 
     A keyword names a setting of the algorithm or of one of its parts, such as its upload rule.
     If several share a name, give the path, as in `**{"upload.alpha": [1, 2]}`. `name` replaces
-    the class name in the labels, to tell two sweeps of one class apart.
+    the class name in the labels, to tell two sweeps of one class apart. A function, a graph or a
+    large array is labelled by its name and a digest of its contents.
 
     >>> import fedjax_bandits as fb
     >>> list(fb.sweep(fb.FedLinUCB(), alpha=[0.5, 2]))
@@ -38,12 +40,14 @@ def sweep(
         raise ValueError("sweep needs a setting to vary, such as alpha=[0.5, 1, 2]")
     paths = [_path_to(algorithm, setting) for setting in values]
     entries: dict[str, Algorithm] = {}
-    for point in itertools.product(*itertools.starmap(_grid_axis, values.items())):
-        family, place = name or type(algorithm).__name__, dict(zip(values, point, strict=True))
-        label = SweptLabel(f"{family}({', '.join(f'{k}={_show(v)}' for k, v in place.items())})")
+    family = name or type(algorithm).__name__
+    axes = list(itertools.starmap(_grid_axis, values.items()))
+    texts = itertools.product(*map(value_labels, axes))
+    for point, text in zip(itertools.product(*axes), texts, strict=True):
+        label = SweptLabel(entry_label(family, dict(zip(values, text, strict=True))))
         if label in entries:
             raise ValueError(f"the sweep holds {label} twice")
-        label.family, label.values = family, place
+        label.family, label.values = family, dict(zip(values, point, strict=True))
         entries[label] = _replace(algorithm, dict(zip(paths, point, strict=True)))
     return entries
 
@@ -78,14 +82,15 @@ def _is_number(value: Any) -> bool:
 
 def _grid_axis(setting: str, values: Any) -> list[Any]:
     is_list = isinstance(values, Iterable) and not isinstance(values, str)
-    listed = [v.item() if hasattr(v, "item") else v for v in values] if is_list else []
+    listed = list(map(_unwrap, values)) if is_list else []
     if not listed:
         raise ValueError(f"{setting} must be a list of values to sweep, got {values!r}")
     return listed
 
 
-def _show(value: Any) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+def _unwrap(value: Any) -> Any:
+    """Turn an array of one number into that number."""
+    return value.item() if is_array(value) and value.size == 1 else value
 
 
 def _paths(part: Any) -> Iterator[tuple[str, ...]]:
