@@ -52,10 +52,13 @@ def _borrow_oful(result: "Dataset", source: "Dataset") -> "Dataset":
     """OFUL's run is the same for any number of agents, since the draws do not depend on it."""
     import xarray as xr
 
+    from fedjax_bandits.results.settings import with_settings
+
+    # Left with its own settings, OFUL's regret per agent would be that of the other network.
     arrivals = json.loads(result.attrs["settings"])["arrivals"]
-    settings = json.loads(source.attrs["settings"]) | {"arrivals": arrivals}
     joined = xr.concat([result, source.sel(algorithm=["OFUL"])], "algorithm")
-    return joined.assign_attrs(source.attrs, settings=json.dumps(settings))
+    settings = json.loads(source.attrs["settings"]) | {"arrivals": arrivals}
+    return with_settings(joined.assign_attrs(source.attrs), settings)
 
 
 def _stored_runs(simulate: Simulate, rounds: int, seeds: int) -> Outputs:

@@ -11,11 +11,11 @@ _LEGEND_INCHES = 0.3
 
 def new_panels(rows: int, columns: int) -> tuple["Figure", Any]:
     """Return a figure and its `[rows, columns]` panels, for `fb.plot(..., ax=, legend=False)`."""
-    from fedjax_bandits.results.styles import NotebookFigure
+    from fedjax_bandits.results.figure import ResultFigure
 
     width, height = _PANEL_INCHES
     size = (width * columns, height * rows + _LEGEND_INCHES)
-    figure = NotebookFigure(figsize=size, layout="constrained")
+    figure = ResultFigure(figsize=size, layout="constrained")
     gaps = {"wspace": 0.05, "hspace": 0.06}
     return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=gaps)
 

@@ -1,18 +1,20 @@
 """The layout of a result, which saved files keep from one release to the next."""
 
 import importlib.metadata
-import json
 import platform
-from collections.abc import Container
+import re
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fedjax_bandits.interfaces import DIRECTIONS
+from fedjax_bandits.results.settings import RUN_SETTINGS, TEXT_AXIS, strict_json, with_settings
 from fedjax_bandits.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+AXES = ("algorithm", "seed", "round", "direction")
 
 _RUN = ("algorithm", "seed")
 _CURVE = (*_RUN, "round")
@@ -28,6 +30,11 @@ VARIABLES: dict[str, tuple[tuple[str, ...], type]] = {
     "failed_round": (_RUN, np.int64),
     "rounding_risk": (_RUN, np.float64),
 }
+# What every result has held since version 1. Never add to it: older files would no longer open.
+REQUIRED = (
+    *("regret", "reward", "pulls", "messages", "scalars", "bits"),
+    *("failed", "failed_round", "rounding_risk"),
+)
 
 
 def build_dataset(
@@ -42,6 +49,8 @@ def build_dataset(
     settings: dict[str, Any],
     device: str,
     dtype: str,
+    agents: int | None = None,
+    versions: dict[str, str] | None = None,
 ) -> xr.Dataset:
     """Label the arrays of a simulation, and blank the regret and reward of failed runs.
 
@@ -50,34 +59,35 @@ def build_dataset(
         families: For each entry, the name that its sweep shares, or else its label.
         seeds: The seeds, in the order of the arrays.
         rounds: The recorded rounds, counted from 1.
-        curves: Every array of `VARIABLES` but `failed`.
+        curves: Every array of `REQUIRED` but `failed`, and any others of `VARIABLES`.
         failed: Whether each run failed, over (algorithm, seed).
         swept: Each swept setting's value by entry, NaN where it has none. A name that the
             result already uses, such as `bits`, is stored as `swept_bits`.
         settings: Everything needed to repeat the simulation.
         device: What it ran on.
         dtype: The precision that it ran in.
+        agents: The number of agents. By default, what `settings` says of the arrivals.
+        versions: The libraries that computed it. By default, `installed_versions()`.
     """
-    # An entry labelled "FedLinUCB" must not join a sweep of FedLinUCB beside it.
-    families = [
-        f"{family} sweep" if family != label and family in labels else family
-        for label, family in zip(labels, families, strict=True)
-    ]
+    family_of = separate_sweeps(dict(zip(labels, families, strict=True)))
     arrays = curves | {"failed": failed}
     result = xr.Dataset(
-        {name: (dims, np.array(arrays[name], kind)) for name, (dims, kind) in VARIABLES.items()},
+        {
+            name: (dims, np.array(arrays[name], kind))
+            for name, (dims, kind) in VARIABLES.items()
+            if name in REQUIRED or name in arrays
+        },
         coords={
             "algorithm": labels,
             "seed": np.asarray(seeds, np.int64),
             "round": np.asarray(rounds, np.int64),
             "direction": list(DIRECTIONS),
-            "family": ("algorithm", families),
+            "family": ("algorithm", list(family_of.values())),
         },
         attrs={
-            "settings": _strict_json(settings),
             # Selections keep attributes whole, so a plot of one keeps the colours of the whole.
-            "families": _strict_json(dict(zip(labels, families, strict=True))),
-            "versions": _strict_json(_versions()),
+            "families": strict_json(family_of),
+            "versions": strict_json(versions or installed_versions()),
             "device": device,
             "dtype": dtype,
             "format_version": FORMAT_VERSION,
@@ -85,22 +95,34 @@ def build_dataset(
     )
     for name in ("regret", "reward"):
         result[name] = result[name].where(~result["failed"])
+    result = with_settings(result, settings, agents)
     for name, values in swept.items():
-        result.coords[_unused(name, result.variables)] = ("algorithm", np.array(values, float))
+        taken = {*result.variables, *result.dims}
+        result.coords[_unused(name, taken)] = ("algorithm", np.array(values, float))
     return result
+
+
+def separate_sweeps(family_of: Mapping[str, str]) -> dict[str, str]:
+    """An entry labelled "FedLinUCB" must not join a sweep of FedLinUCB beside it."""
+    return {
+        label: f"{family} sweep" if family != label and family_of.get(family) == family else family
+        for label, family in family_of.items()
+    }
+
+
+def swept_setting(coordinate: str) -> str:
+    """Return the name of the setting that a coordinate holds: `bits` for `swept_bits`."""
+    root = re.sub("^(swept_)+", "", coordinate)
+    is_renamed = root in (*VARIABLES, *AXES, "family", RUN_SETTINGS, TEXT_AXIS)
+    return coordinate.removeprefix("swept_") if is_renamed else coordinate
 
 
 def _unused(name: str, taken: Container[Any]) -> str:
     return _unused(f"swept_{name}", taken) if name in taken else name
 
 
-def _strict_json(value: Any) -> str:
-    """JSON has no infinity, so it becomes the text "Infinity", which `float` reads back."""
-    lenient = json.dumps(value, default=lambda array: np.asarray(array).tolist())
-    return json.dumps(json.loads(lenient, parse_constant=str), allow_nan=False)
-
-
-def _versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
+    """Return the versions of Python and of the libraries that decide a result."""
     packages = ("jax", "jaxlib", "numpy", "xarray")
     installed = {name: importlib.metadata.version(name) for name in packages}
     return installed | {"fedjax-bandits": __version__, "python": platform.python_version()}

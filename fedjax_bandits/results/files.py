@@ -15,7 +15,12 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     # Beside the target, since a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
         temporary = Path(folder, target.name)
-        yield temporary
-        with temporary.open("r+b") as written:
-            os.fsync(written.fileno())
+        try:
+            yield temporary
+            with temporary.open("r+b") as written:
+                os.fsync(written.fileno())
+        except OSError as error:
+            if error.errno and not error.filename:  # a failed write does not name its file
+                error.filename = str(target)
+            raise
         temporary.replace(target)

@@ -12,14 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from fedjax_bandits import validation
-from fedjax_bandits.results.runs import COSTS, METRICS, curves, estimate, families, sweep_lines
-from fedjax_bandits.results.styles import (
-    NotebookFigure,
-    add_legend,
-    family_style,
-    labelled_lines,
-    styles,
-)
+from fedjax_bandits.interfaces import DIRECTIONS
+from fedjax_bandits.results.figure import ResultFigure
+from fedjax_bandits.results.lines import sweep_lines
+from fedjax_bandits.results.runs import COSTS, METRICS, agents, curves, estimate, families
+from fedjax_bandits.results.styles import add_legend, labelled_lines, reserve_styles, styles
 
 _PANEL_INCHES = (4.4, 3.3)
 _WIDE_RANGE = 20  # costs that differ by this factor get a logarithmic axis
@@ -40,6 +37,7 @@ def plot(
     """Draw the mean over seeds, with its error. Failed runs are left out, as the legend says.
 
     An algorithm keeps its colour in any selection from the result, and in all panels of a figure.
+    A built-in one under its own name keeps it in every figure.
 
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
@@ -91,15 +89,16 @@ def plot(
 
 def _divisor(runs: xr.Dataset, per: str | None) -> Any:
     if per == "agent":
-        if "settings" not in runs.attrs:
-            raise ValueError('per="agent" needs the attribute settings, which this result has lost')
-        return json.loads(runs.attrs["settings"])["arrivals"]["agents"]
+        return agents(runs)
     return {None: 1, "round": runs["round"], "pull": runs["pulls"].where(runs["pulls"] > 0)}[per]
 
 
 def _all_families(runs: xr.Dataset) -> dict[str, str]:
     """Include the entries that a selection dropped, so that the others keep their colours."""
-    return json.loads(runs.attrs.get("families", "{}")) | families(runs)
+    present, first = families(runs), json.loads(runs.attrs.get("families", "{}"))
+    # After a join, the attribute may list a sweep that is named like another result's entry.
+    kept = {label: f for label, f in first.items() if f == label or present.get(f) != f}
+    return kept | present
 
 
 def _draw_curves(
@@ -135,10 +134,10 @@ def _draw_trade_off(
     colors: Mapping[str, Any],
 ) -> None:
     family_of, lines = _all_families(runs), sweep_lines(runs)
-    for family in family_of.values():
-        family_style(ax, family)
-    style_of = styles(ax, {name: family_of[line[0]] for name, line in lines.items()}, colors)
-    for name, line in lines.items():
+    reserve_styles(ax, family_of.values())
+    chosen = {line.name: colors[line.key] for line in lines if line.key in colors} | dict(colors)
+    style_of = styles(ax, {line.name: family_of[line.labels[0]] for line in lines}, chosen)
+    for _, name, line in lines:
         cost, cost_spread = _mean_and_spread(runs[x].sel(algorithm=line).isel(round=-1), error)
         mean, spread = _mean_and_spread(values.sel(algorithm=line).isel(round=-1), error)
         style = style_of[name]
@@ -160,8 +159,14 @@ def _mean_and_spread(values: xr.DataArray, error: str | None) -> tuple[Any, Any]
 
 
 def _legend_text(name: str, runs: xr.Dataset) -> str:
-    failed = runs["failed"]
-    return f"{name} ({int(failed.sum())} of {failed.size} runs failed)" if failed.any() else name
+    failed, total = int(runs["failed"].sum()), int(runs["exists"].sum())
+    return f"{name} ({failed} of {total} runs failed)" if failed else name
+
+
+def _axis_label(text: str, variable: str, runs: xr.Dataset) -> str:
+    counted = [direction for direction in DIRECTIONS if direction in runs.attrs["directions"]]
+    is_partial = variable in COSTS and len(counted) < len(DIRECTIONS)
+    return text.capitalize() + (f" ({' and '.join(counted)})" if is_partial else "")
 
 
 def _finish_axes(
@@ -169,7 +174,7 @@ def _finish_axes(
 ) -> None:
     metric = str(values.name)
     y_label = f"{metric} per {per}" if per else f"cumulative {metric}"
-    ax.set(xlabel=x.capitalize(), ylabel=y_label.capitalize())
+    ax.set(xlabel=_axis_label(x, x, runs), ylabel=_axis_label(y_label, metric, runs))
     ax.grid(alpha=0.25, linewidth=0.6)
     ax.spines[["top", "right"]].set_visible(False)
     final = estimate(values.isel(round=-1)).mean.values
@@ -206,7 +211,7 @@ def _use_log_scale(ax: Axes, axis: str, final: np.ndarray) -> None:
 
 def _new_panels(count: int) -> list[Axes]:
     width, height = _PANEL_INCHES
-    figure = NotebookFigure(figsize=(width * count, height), layout="constrained")
+    figure = ResultFigure(figsize=(width * count, height), layout="constrained")
     return list(figure.subplots(1, count, squeeze=False)[0])
 
 

@@ -1,15 +1,22 @@
 """One view of a result, or of any selection from it, for statistics and plots to share."""
 
 import json
-from typing import NamedTuple
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fedjax_bandits.results.dataset import AXES, separate_sweeps
+from fedjax_bandits.results.migration import migrate
+from fedjax_bandits.results.settings import RUN_SETTINGS, UNKNOWN, differences, problem
+
 COSTS = ("messages", "scalars", "bits")
 METRICS = ("regret", "reward", *COSTS)
-_AXES = ("algorithm", "seed", "round")
+_USED = (*METRICS, "pulls", "failed")
+_ABSENT = ""  # the settings of a run that a join left a gap for
 
 
 class Estimate(NamedTuple):
@@ -32,64 +39,91 @@ def estimate(values: xr.DataArray) -> Estimate:
 def curves(result: xr.Dataset) -> xr.Dataset:
     """Return the metrics and pulls over (algorithm, seed, round), all NaN in failed runs.
 
-    Traffic is summed over the directions that the selection holds.
+    Traffic is summed over the directions that the selection holds, which the attribute
+    `directions` lists. `settings` is each run's JSON text.
     """
     _check(result)
-    runs = result[[*METRICS, "pulls", "failed"]]
-    runs = runs.expand_dims([axis for axis in (*_AXES, "direction") if axis not in runs.dims])
-    failed = runs["failed"].any([d for d in runs["failed"].dims if d in ("round", "direction")])
+    result = migrate(result)
+    runs = result[list(_USED)].drop_vars(RUN_SETTINGS, errors="ignore")
+    runs = runs.expand_dims([axis for axis in AXES if axis not in runs.dims])
+    within_a_run = [d for d in runs["failed"].dims if d in ("round", "direction")]
+    exists = runs["failed"].notnull().any(within_a_run)
+    failed = (runs["failed"] == 1).any(within_a_run)
     for name in (*METRICS, "pulls"):
         values = runs[name]
         if "direction" in values.dims:
-            values = values.sum("direction") if name in COSTS else values.isel(direction=0)
+            is_cost = name in COSTS
+            values = values.sum("direction", skipna=False) if is_cost else values.isel(direction=0)
         runs[name] = values.where(~failed)
-    runs["failed"] = failed
-    return runs.drop_vars("direction").transpose(*_AXES).sortby("round")
+    runs["failed"], runs["exists"] = failed, exists
+    runs["settings"] = _settings_by_run(result[RUN_SETTINGS].variable).where(
+        exists.variable, _ABSENT
+    )
+    runs = runs.assign_attrs(directions=runs["direction"].values.tolist())
+    runs = runs.drop_vars("direction").transpose("algorithm", "seed", "round").sortby("round")
+    _warn_of_mixed_seeds(runs)
+    return runs
+
+
+def _settings_by_run(texts: xr.Variable) -> xr.Variable:
+    """Drop the other axes. A run that was joined from the pieces of two jobs has no settings."""
+    others = [axis for axis in texts.dims if axis not in ("algorithm", "seed")]
+    first = texts.isel(dict.fromkeys(others, 0))
+    return first.where((texts == first).all(others), UNKNOWN)
+
+
+def _warn_of_mixed_seeds(runs: xr.Dataset) -> None:
+    for label in runs["algorithm"].values.tolist():
+        known = [{"algorithm": s["algorithm"], **problem(s)} for s in settings_of(runs, label) if s]
+        if known and (differing := differences(known)):
+            warnings.warn(
+                f"The seeds of {label} differ in {', '.join(differing)}, so its mean mixes "
+                "different experiments. Select seeds, or join the results along algorithm.",
+                stacklevel=4,
+            )
+
+
+def settings_of(runs: xr.Dataset, label: str) -> list[dict[str, Any]]:
+    """Return the different settings among an entry's runs. Unknown ones are empty."""
+    texts = dict.fromkeys(runs["settings"].sel(algorithm=label).values.tolist())
+    return [json.loads(text) for text in texts if text != _ABSENT]
+
+
+def agents(runs: xr.Dataset) -> xr.DataArray:
+    """Return the number of agents in each run."""
+    texts = runs["settings"]
+    count_of = {text: json.loads(text or UNKNOWN).get("agents") for text in set(texts.values.flat)}
+    counts = np.array([count_of[text] for text in texts.values.flat], float)
+    found = texts.copy(data=counts.reshape(texts.shape))
+    if (unknown := (found.isnull() & runs["exists"]).any("seed")).any():
+        raise ValueError(
+            f"the number of agents of {', '.join(runs['algorithm'].values[unknown.values])} is "
+            "unknown, since the result has lost their settings: simulate again, or join the "
+            "results after loading each"
+        )
+    return found
+
+
+def problem_differences(runs: xr.Dataset, labels: Iterable[str]) -> list[str]:
+    """Name the settings in which the problems of these entries differ on some seed."""
+    found: dict[str, Any] = {}
+    for texts in dict.fromkeys(map(tuple, runs["settings"].sel(algorithm=list(labels)).values.T)):
+        if UNKNOWN in texts:
+            found["settings that the result has lost"] = None
+        if known := [problem(json.loads(text)) for text in texts if text not in (_ABSENT, UNKNOWN)]:
+            found |= differences(known)
+    return list(found)
 
 
 def families(runs: xr.Dataset) -> dict[str, str]:
     """Return the family of each label."""
-    names = np.broadcast_to(runs["family"], runs.sizes["algorithm"])
-    return dict(zip(runs["algorithm"].values.tolist(), names.tolist(), strict=True))
-
-
-def sweep_lines(runs: xr.Dataset) -> dict[str, list[str]]:
-    """Return the labels of each family, which trace one curve of regret against cost.
-
-    A grid over several settings is no single curve. It is cut along the number with the most
-    values, into lines named like `FedLinUCB, beta=0.5`.
-    """
-    family_of = pd.Series(families(runs))
-    swept = {
-        name: values.values
-        for name, values in sorted(runs.coords.items(), key=lambda item: str(item[0]))
-        if values.dims == ("algorithm",) and values.dtype.kind == "f"
-    }
-    choices = _choices(runs)
-    lines: dict[str, list[str]] = {}
-    for family, numbers in pd.DataFrame(swept, family_of.index).groupby(family_of, sort=False):
-        sizes = numbers.nunique(dropna=False)
-        across = sizes[(sizes > 1) & (sizes < len(numbers))].index
-        if len(across):
-            across = across.drop(sizes.idxmax(), errors="ignore")
-        options = choices.loc[numbers.index]
-        held = pd.concat([numbers[across], options.loc[:, options.nunique() > 1]], axis="columns")
-        for label, values in held.iterrows():
-            parts = [f"{name}={value}" for name, value in values.dropna().items()]
-            lines.setdefault(", ".join([family, *parts]), []).append(label)
-    return lines
-
-
-def _choices(runs: xr.Dataset) -> pd.DataFrame:
-    """Return each entry's settings that are words or flags, which have no coordinate."""
-
-    def choice(value: object) -> object:
-        return value if isinstance(value, str | bool) and value != "Infinity" else None
-
-    labels = runs["algorithm"].values.tolist()
-    settings = json.loads(runs.attrs.get("settings", "{}")).get("algorithms", {})
-    flat = pd.json_normalize([settings.get(label, {}) for label in labels])
-    return flat.set_axis(labels).map(choice)
+    # A join along seeds may give the coordinate that axis too.
+    by_run = runs["family"].broadcast_like(runs["exists"]).transpose("algorithm", "seed")
+    family_of = {}
+    for label, names in zip(runs["algorithm"].values.tolist(), by_run.values.tolist(), strict=True):
+        found = {name for name in names if isinstance(name, str)}
+        family_of[label] = found.pop() if len(found) == 1 else label
+    return separate_sweeps(family_of)
 
 
 def _check(result: xr.Dataset) -> None:
@@ -97,13 +131,18 @@ def _check(result: xr.Dataset) -> None:
         raise ValueError(
             f"result must be the Dataset that simulate or load returns, got {type(result).__name__}"
         )
-    needed = (*METRICS, "pulls", "failed", *_AXES, "direction", "family")
+    needed = (*_USED, *AXES, "family")
     if missing := [name for name in needed if name not in result.variables]:
         raise ValueError(
             f"result lacks {', '.join(missing)}: pass the whole result, or a selection made with "
             "sel or isel, before any averaging"
         )
-    for axis in (*_AXES, "direction"):
+    for extra in (axis for name in _USED for axis in result[name].dims if axis not in AXES):
+        raise ValueError(
+            f"result has the extra axis {extra}: select one of its entries first, as in "
+            f"result.isel({extra}=0)"
+        )
+    for axis in AXES:
         values = pd.Index(np.atleast_1d(result[axis]))
         if values.empty:
             raise ValueError(f"result is empty: the selection holds no {axis}")

@@ -8,7 +8,12 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from fedjax_bandits import validation
-from fedjax_bandits.results.runs import COSTS, METRICS, curves, estimate, sweep_lines
+from fedjax_bandits.results.lines import sweep_lines
+from fedjax_bandits.results.runs import COSTS, METRICS, curves, estimate, problem_differences
+
+_Pairs = dict[
+    str, tuple[str, list[str]]
+]  # by row: an entry, and the entries that it is set against
 
 
 def summary(result: xr.Dataset) -> pd.DataFrame:
@@ -47,7 +52,8 @@ def compare(
 
     All algorithms meet the same draws on a seed, so pairing removes the luck of the seed. With n
     differences of mean m and standard error s, the interval is m +- s t(n - 1), where t is
-    Student's quantile. Intervals are not corrected for the number of rows.
+    Student's quantile. Intervals are not corrected for the number of rows. A warning names any
+    row whose problem is not the baseline's, as can happen in joined results.
 
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
@@ -73,11 +79,15 @@ def compare(
         validation.one_of("baseline", baseline, final["algorithm"].values.tolist())
         values = final[metric].reset_coords(drop=True)
         others = values.drop_sel(algorithm=baseline)
+        rows = others["algorithm"].values.tolist()
+        _warn_of_other_problems(final, {label: (baseline, [label]) for label in rows})
         return _intervals(others - values.sel(algorithm=baseline, drop=True), confidence)
 
     validation.one_of("at_equal", at_equal, COSTS)
-    differences, outside = _at_equal_cost(final, baseline, metric, at_equal)
-    frame = _intervals(differences, confidence).assign(outside=outside)
+    sign, pairs = _pairs(final, baseline)
+    _warn_of_other_problems(final, pairs)
+    differences, outside = _at_equal_cost(final, pairs, metric, at_equal)
+    frame = _intervals(sign * differences, confidence).assign(outside=outside)
     if any(outside):
         counts = ", ".join(f"{n} of {name}" for name, n in frame["outside"].items() if n)
         warnings.warn(
@@ -88,13 +98,26 @@ def compare(
     return frame
 
 
-def _at_equal_cost(
-    final: xr.Dataset, baseline: str, metric: str, cost: str
-) -> tuple[xr.DataArray, list[int]]:
-    """Return differences over (algorithm, seed), and how many seeds of each row are out of span."""
+def _warn_of_other_problems(final: xr.Dataset, pairs: _Pairs) -> None:
+    found = {
+        row: problem_differences(final, [label, *line]) for row, (label, line) in pairs.items()
+    }
+    if rows := [f"{row} in {', '.join(names)}" for row, names in found.items() if names]:
+        warnings.warn(
+            "Paired runs of different problems. These differ from the baseline: "
+            f"{'; '.join(rows)}. Their results differ by more than the algorithm.",
+            stacklevel=3,
+        )
+
+
+def _pairs(final: xr.Dataset, baseline: str) -> tuple[int, _Pairs]:
+    """Return the sign that turns entry minus sweep into row minus baseline, and the rows."""
     labels = final["algorithm"].values.tolist()
-    sweeps = {name: line for name, line in sweep_lines(final).items() if len(line) > 1}
-    validation.one_of("baseline", baseline, list(dict.fromkeys([*sweeps, *labels])))
+    lines = [line for line in sweep_lines(final) if len(line.labels) > 1]
+    sweeps = {line.key: line.labels for line in lines}
+    names = {line.name: line.key for line in lines}
+    validation.one_of("baseline", baseline, list(dict.fromkeys([*sweeps, *names, *labels])))
+    baseline = names.get(baseline, baseline)
     if baseline in sweeps:
         sign, line = 1, sweeps[baseline]
         pairs = {label: (label, line) for label in labels if label not in line}
@@ -105,14 +128,20 @@ def _at_equal_cost(
         raise ValueError(
             "at_equal needs a sweep of two values or more (see sweep), and an entry outside it"
         )
+    return sign, pairs
 
+
+def _at_equal_cost(
+    final: xr.Dataset, pairs: _Pairs, metric: str, cost: str
+) -> tuple[xr.DataArray, list[int]]:
+    """Return entry minus sweep over (algorithm, seed), and each row's seeds out of span."""
     differences, outside = [], []
     for label, line in pairs.values():
         entry, sweep = final.sel(algorithm=label), final.sel(algorithm=line)
         by_seed = zip(entry[cost].values, sweep[cost].values.T, sweep[metric].values.T, strict=True)
         matched = np.array([_interpolate(*one_seed) for one_seed in by_seed])
-        differences.append(sign * (entry[metric].values - matched))
-        finished = ~(entry["failed"] | sweep["failed"].all("algorithm")).values
+        differences.append(entry[metric].values - matched)
+        finished = (entry[cost].notnull() & sweep[cost].notnull().any("algorithm")).values
         outside.append(int((finished & np.isnan(matched)).sum()))
     return xr.DataArray(differences, {"algorithm": list(pairs)}, ("algorithm", "seed")), outside
 

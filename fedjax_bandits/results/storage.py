@@ -1,15 +1,19 @@
 """Results in and out of NetCDF files."""
 
 import os
+from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 import xarray as xr
 
 from fedjax_bandits import validation
-from fedjax_bandits.results.dataset import FORMAT_VERSION, VARIABLES
+from fedjax_bandits.results.dataset import FORMAT_VERSION, REQUIRED
 from fedjax_bandits.results.files import atomic_write
+from fedjax_bandits.results.migration import migrate
+from fedjax_bandits.results.settings import RUN_SETTINGS
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -24,6 +28,7 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
 
     Raises:
         FileExistsError: `path` exists and `overwrite` is false.
+        OSError: The write failed, as on a full disk.
     """
     validation.flag("overwrite", overwrite)
     if not (isinstance(result, xr.Dataset) and _is_result(result)):
@@ -36,10 +41,25 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
         raise ValueError(f"path must name a file, but {path} is a folder")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists: choose another name, or pass overwrite=True")
-    # The checksum turns a damaged number into an error on loading.
-    packed = {name: {"zlib": True, "fletcher32": True} for name in VARIABLES if result[name].ndim}
+    # HDF5 crashes the process after a write fails, so it writes to memory and never to the disk.
+    content = _encode(migrate(result))
     with atomic_write(path) as temporary:
-        result.to_netcdf(temporary, engine="h5netcdf", encoding=packed)
+        temporary.write_bytes(content)
+
+
+def _encode(result: xr.Dataset) -> memoryview:
+    # The checksum turns a damaged number into an error on loading.
+    packed = {"zlib": True, "fletcher32": True}
+    encoding: dict[Hashable, Any] = {
+        name: packed
+        for name, values in result.items()
+        if values.ndim and values.dtype.kind in "bif"
+    }
+    # As characters, since HDF5 compresses no strings, and each seed repeats its entry's text.
+    encoding[RUN_SETTINGS] = packed | {"dtype": "S1", "char_dim_name": "character"}
+    texts = result[RUN_SETTINGS].variable.fillna("")
+    filled = result.assign_coords({RUN_SETTINGS: texts})
+    return filled.to_netcdf(engine="h5netcdf", encoding=encoding)
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
@@ -69,7 +89,9 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
         raise ValueError(f"{path} is cut off or damaged: {error}") from error
     if not _is_result(result):
         raise ValueError(foreign)
-    return result.drop_encoding().assign_attrs(format_version=version)
+    result = migrate(result.drop_encoding())
+    texts = result[RUN_SETTINGS].variable
+    return result.assign_coords({RUN_SETTINGS: texts.where(texts != "")})  # runs that a join lacks
 
 
 def _version(file: h5py.File) -> int | None:
@@ -78,4 +100,4 @@ def _version(file: h5py.File) -> int | None:
 
 
 def _is_result(dataset: xr.Dataset) -> bool:
-    return "format_version" in dataset.attrs and set(VARIABLES) <= set(dataset.data_vars)
+    return "format_version" in dataset.attrs and set(REQUIRED) <= set(dataset.data_vars)

@@ -1,11 +1,11 @@
 """How each algorithm looks, the same in every panel of a figure."""
 
-import io
 import itertools
+import math
 import re
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,33 +16,72 @@ from matplotlib.lines import Line2D
 
 # Okabe and Ito's colour-blind-safe set, with Paul Tol's wine for the yellow that fades on white.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255")
+# Colours and markers are written out, so that a new algorithm moves no other's. No colour is in
+# PALETTE, since a later panel may bring any of these into a figure.
+BUILT_IN = {
+    "FedLinUCB": ("#0a62c4", "o"),
+    "AsyncLinUCB": ("#ee7733", "s"),
+    "OFUL": ("#117733", "^"),
+    "Isolated": ("#aa3377", "D"),
+    "DisLinUCB": ("#cc3311", "v"),
+    "DisBELUCB": ("#332288", "P"),
+    "DecBELUCB": ("#33bbee", "X"),
+    "UniformRandom": ("#888888", "<"),
+    "LinUCB": ("#44aa99", ">"),
+    "FedUCB": ("#ddaa33", "*"),
+    "PrivateFedLinUCB": ("#9966dd", "h"),
+    "AsyncLinUCBAM": ("#774411", "d"),
+    "DELB": ("#77aa22", "p"),
+    "FedPE": ("#ee77aa", "8"),
+    "BatchLinUCBDG": ("#225555", "H"),
+    "MostPopular": ("#262626", "x"),
+}
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvPX<>*h"
-
-# Which slot of the palette each family holds in a figure. It goes when the figure does.
-_slots: "weakref.WeakKeyDictionary[Any, dict[str, int]]" = weakref.WeakKeyDictionary()
+_ALIKE = 0.3  # colours nearer than this in RGB are hard to tell apart
 
 
-class NotebookFigure(Figure):
-    """A figure that a notebook can show although pyplot has never heard of it."""
+class _Look(NamedTuple):
+    color: str
+    linestyle: str
+    marker: str
 
-    def _repr_png_(self) -> bytes:
-        image = io.BytesIO()
-        self.savefig(image, format="png")
-        return image.getvalue()
+
+# The look of each family in a figure. It goes when the figure does.
+_looks: "weakref.WeakKeyDictionary[Any, dict[str, _Look]]" = weakref.WeakKeyDictionary()
 
 
 def family_style(ax: Axes, family: str) -> dict[str, Any]:
     """Return a family's `Axes.plot` keywords: the next free ones, if the figure is new to it."""
-    slots = _slots.setdefault(ax.figure.figure, {})
-    slot = slots.setdefault(family, len(slots))
-    return {
-        "color": PALETTE[slot % len(PALETTE)],
-        "linestyle": _DASHES[slot // len(PALETTE) % len(_DASHES)],
-        "marker": _MARKERS[slot % len(_MARKERS)],
-        "markersize": 4,
-        "linewidth": 1.5,
-    }
+    looks = _looks.setdefault(ax.figure.figure, {})
+    if family not in looks:
+        looks[family] = _new_look(family, list(looks.values()))
+    return looks[family]._asdict() | {"markersize": 4, "linewidth": 1.5}
+
+
+def reserve_styles(ax: Axes, families: Iterable[str]) -> None:
+    """Deal out styles, to built-in algorithms first, so that the others can avoid their colours."""
+    for family in sorted(families, key=lambda f: (f not in BUILT_IN, _built_in(f) is None)):
+        family_style(ax, family)
+
+
+def _built_in(family: str) -> tuple[str, str] | None:
+    return BUILT_IN.get(family.replace("-", ""))  # the papers write DisBE-LUCB
+
+
+def _new_look(family: str, taken: list[_Look]) -> _Look:
+    colors, markers = [look.color for look in taken], [look.marker for look in taken]
+
+    def crowding(color: str) -> tuple[int, float]:
+        distances = (math.dist(to_rgb(color), to_rgb(c)) for c in colors if c not in PALETTE)
+        return colors.count(color), -min([_ALIKE, *distances])
+
+    own = _built_in(family)
+    if own and (family in BUILT_IN or own[0] not in colors):
+        color, marker = own
+    else:
+        color, marker = min(PALETTE, key=crowding), min(_MARKERS, key=markers.count)
+    return _Look(color, _DASHES[colors.count(color) % len(_DASHES)], marker)
 
 
 def styles(
@@ -52,6 +91,7 @@ def styles(
 
     The members of one family share its colour, from light to dark, and differ in marker.
     """
+    reserve_styles(ax, families.values())
     found = {}
     for family in dict.fromkeys(families.values()):
         style = family_style(ax, family)

@@ -13,7 +13,7 @@ import xarray as xr
 
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
 from fedjax_bandits.kernels.health import RISK_LIMIT
-from fedjax_bandits.results.dataset import build_dataset
+from fedjax_bandits.results.dataset import build_dataset, installed_versions
 from fedjax_bandits.simulation.checkpoint import Checkpoint
 from fedjax_bandits.simulation.job import Job, make_job
 from fedjax_bandits.simulation.plan import make_plan
@@ -95,6 +95,8 @@ def simulate(
         settings=settings,
         device=kind if count == 1 else f"{count} x {kind}",
         dtype=job.dtype,
+        agents=job.arrivals.agents,
+        versions=installed_versions(),
     )
 
 

@@ -26,6 +26,7 @@ def test_the_figures_have_six_panels_and_the_borrowed_oful_is_a_true_run(name, t
     env = fb.envs.UniformBox(dim=25, arms=25, noise_std=0.3, theta=theta)
     direct = fb.simulate(algorithms, env, fb.arrivals.Uniform(30), rounds=200, seeds=2)
     assert outputs.results["M30"].attrs == direct.attrs
+    assert outputs.results["M30"]["run_settings"].identical(direct["run_settings"])
     for variable in ("regret", "messages", "family"):
         expected = direct[variable].values.ravel().tolist()
         assert outputs.results["M30"][variable].values.ravel().tolist() == pytest.approx(expected)

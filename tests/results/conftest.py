@@ -4,11 +4,13 @@ import pytest
 from fedjax_bandits.results.dataset import build_dataset
 
 
-def _make_result(entries, *, failed=(), families=None, swept=None, algorithms=None):
+def _make_result(
+    entries, *, failed=(), families=None, swept=None, algorithms=None, agents=4, first_seed=0, **job
+):
     """Build a result from {label: (final regret by seed, final messages by seed)}.
 
-    Rounds 5 and 10 are recorded, and round 5 holds half of each total. There are 4 agents and 2
-    pulls a round. A quarter of the messages go up and the rest down, with 10 scalars in each.
+    Rounds 5 and 10 are recorded, and round 5 holds half of each total. There are 2 pulls a
+    round. A quarter of the messages go up and the rest down, with 10 scalars in each.
     """
     labels = list(entries)
     totals = np.array([np.broadcast_arrays(*entry) for entry in entries.values()], float)
@@ -18,10 +20,12 @@ def _make_result(entries, *, failed=(), families=None, swept=None, algorithms=No
     has_failed = np.zeros(regret.shape[:2], bool)
     for label, seed in failed:
         has_failed[labels.index(label), seed] = True
+    seeds = list(range(first_seed, first_seed + regret.shape[1]))
+    arrivals = {"type": "Uniform", "agents": agents}
     return build_dataset(
         labels=labels,
         families=[(families or {}).get(label, label) for label in labels],
-        seeds=list(range(regret.shape[1])),
+        seeds=seeds,
         rounds=np.array([5, 10]),
         curves={
             "regret": regret,
@@ -35,9 +39,16 @@ def _make_result(entries, *, failed=(), families=None, swept=None, algorithms=No
         },
         failed=has_failed,
         swept=swept or {},
-        settings={"algorithms": algorithms or {}, "arrivals": {"type": "Uniform", "agents": 4}},
+        settings={
+            "algorithms": algorithms or {label: {} for label in labels},
+            "arrivals": arrivals,
+            "seeds": seeds,
+        }
+        | job,
         device="cpu",
         dtype="float64",
+        agents=agents,
+        versions={"jax": "0.1"},
     )
 
 

@@ -5,6 +5,8 @@ import jax
 import numpy as np
 import pytest
 
+from fedjax_bandits.results.dataset import installed_versions
+
 
 def test_layout(result):
     assert result["regret"].dims == ("algorithm", "seed", "round")
@@ -15,8 +17,16 @@ def test_layout(result):
         **dict.fromkeys(["pulls", "messages", "scalars", "bits", "failed_round"], "int64"),
         "failed": "bool",
     }
-    assert result.attrs["format_version"] == 1
-    assert json.loads(result.attrs["versions"])["jax"] == jax.__version__
+    assert result.attrs["format_version"] == 2
+    assert json.loads(result.attrs["versions"]) == {"jax": "0.1"}
+    assert installed_versions()["jax"] == jax.__version__
+
+
+def test_equal_curves_of_different_jobs_are_equal(make_result):
+    few, many = (make_result({"A": ([1], 8)}, agents=agents) for agents in (2, 20))
+    assert few["messages"].identical(many["messages"])
+    assert (many / 2)["regret"].values.tolist() == [[[0.25, 0.5]]]
+    assert len(few.to_dataframe()) == few["messages"].size
 
 
 @pytest.mark.parametrize("name", ["regret", "reward"])
@@ -32,7 +42,7 @@ def test_settings_are_strict_json(make_result):
     assert stored == {"beta": 0.5, "w": [0, 1]}
 
 
-@pytest.mark.parametrize("name", ["bits", "round", "family", "algorithm"])
+@pytest.mark.parametrize("name", ["bits", "round", "family", "algorithm", "json", "run_settings"])
 def test_a_swept_name_clobbers_nothing(make_result, name):
     entries = {"A": ([1], 8), "B": ([2], 8)}
     result = make_result(entries, swept={name: [4, np.nan]})

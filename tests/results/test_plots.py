@@ -1,12 +1,17 @@
 import io
 import math
+import re
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
+import fedjax_bandits as fb
+from fedjax_bandits.results import styles
 from fedjax_bandits.results.plots import plot
+from fedjax_bandits.results.statistics import compare
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -110,6 +115,113 @@ def test_panels_of_different_results_share_colours(make_result):
     assert plot(make_result({"C": ([1], 0), "B": ([1], 0)}), ax=right) is figure
     assert look(lines(left)["B"]) == look(lines(right)["B"])
     assert lines(left)["A"].get_color() != lines(right)["C"].get_color()
+
+
+def colours(make_result, labels, ax=None):
+    ax = ax or Figure().subplots()
+    plot(make_result(dict.fromkeys(labels, ([1], 0))), ax=ax, legend=False, error=None)
+    return {label: line.get_color() for label, line in lines(ax).items()}
+
+
+def test_a_built_in_algorithm_keeps_its_colour_and_shares_it_with_no_line(make_result):
+    labels = [*"abcdefgh", *styles.BUILT_IN]
+    together = colours(make_result, labels)
+    assert len(set(together.values())) == len(labels)
+    few = colours(make_result, ["OFUL", "mine", "FedLinUCB", "DisBE-LUCB"])
+    assert [few[name] for name in ("OFUL", "FedLinUCB", "DisBE-LUCB")] == [
+        together[name] for name in ("OFUL", "FedLinUCB", "DisBELUCB")
+    ]
+
+
+def test_every_built_in_algorithm_has_a_colour():
+    public = {name: getattr(fb, name) for name in fb.__all__ if name[0].isupper()}
+    algorithms = {name for name, cls in public.items() if issubclass(cls, fb.Algorithm)}
+    assert algorithms - {"Algorithm"} == set(styles.BUILT_IN)
+
+
+def test_a_new_built_in_algorithm_changes_no_colour(make_result, monkeypatch):
+    labels = ["OFUL", "mine", "FedLinUCB", "yours"]
+    before = colours(make_result, labels)
+    monkeypatch.setattr(styles, "BUILT_IN", {"Added": ("#123456", "o")} | styles.BUILT_IN)
+    assert colours(make_result, labels) == before
+
+
+def test_two_spellings_of_a_name_differ(make_result):
+    found = colours(make_result, ["DisBE-LUCB", "DisBELUCB"])
+    assert found["DisBE-LUCB"] != found["DisBELUCB"] == styles.BUILT_IN["DisBELUCB"][0]
+
+
+@pytest.mark.parametrize(
+    ("direction", "options", "labels"),
+    [
+        ("up", {"y": "messages"}, ("Round", "Cumulative messages (up)")),
+        (["peer", "up"], {"y": "bits", "per": "pull"}, ("Round", "Bits per pull (up and peer)")),
+        (["down"], {"x": "scalars"}, ("Scalars (down)", "Cumulative regret")),
+        (["peer", "down", "up"], {"x": "bits", "y": "bits"}, ("Bits", "Cumulative bits")),
+    ],
+)
+def test_a_traffic_axis_names_its_directions(result, direction, options, labels):
+    (ax,) = plot(result.sel(direction=direction), **options).axes
+    assert (ax.get_xlabel(), ax.get_ylabel()) == labels
+
+
+def test_a_legend_names_settings_and_a_comparison_takes_those_names(make_result):
+    grid = [(bits, step) for bits in (2, 4) for step in (1, 2, 3)]
+    sweep = {f"F(bits={bits}, step={step})": ([bits], 4 * step) for bits, step in grid}
+    swept = dict(zip(("bits", "step"), np.transpose([*grid, (np.nan, np.nan)]), strict=True))
+    result = make_result(sweep | {"A": ([9], 8)}, families=dict.fromkeys(sweep, "F"), swept=swept)
+    figure = plot(result, x="messages", colors={"F, swept_bits=4.0": "red"})
+    assert legend_texts(*figure.legends) == ["F, bits=2", "F, bits=4", "A"]
+    assert lines(figure.axes[0])["F, bits=4"].get_color() == "red"
+    for baseline in ("F, bits=4", "F, swept_bits=4.0"):
+        assert compare(result, baseline, at_equal="messages").loc["A", "difference"] == 5
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "expected"),
+    [
+        (["Graph#aa", "Graph#bb"], [[[0]], [[1]]], ["F, part=Graph#aa", "F, part=Graph#bb"]),
+        (
+            ["f(a=1, b=2)", "g"],
+            [{"sha256": "a"}, {"sha256": "b"}],
+            ["F, part=f(a=1, b=2)", "F, part=g"],
+        ),
+        (["ring", "Graph#aa"], ["ring", [[0]]], ["F, part=ring", "F, part=Graph#aa"]),
+    ],
+)
+def test_a_grid_over_objects_has_a_line_for_each(make_result, values, settings, expected):
+    described = {
+        f"F(part={value}, alpha={alpha})": {"part": part, "alpha": alpha}
+        for value, part in zip(values, settings, strict=True)
+        for alpha in (1, 2)
+    }
+    result = make_result(
+        dict.fromkeys(described, ([1], 8)),
+        families=dict.fromkeys(described, "F"),
+        swept={"alpha": [1, 2, 1, 2]},
+        algorithms=described,
+    )
+    assert legend_texts(*plot(result, x="messages").legends) == expected
+
+
+@pytest.mark.parametrize(
+    ("format", "font"), [("pdf", b"/FontFile2"), ("ps", b"/FontType 42"), ("eps", b"/FontType 42")]
+)
+def test_a_saved_figure_embeds_truetype(result, format, font):
+    settings, file = dict(plt.rcParams.copy().items()), io.BytesIO()
+    plot(result, "regret", error=None).savefig(file, format=format)
+    assert font in file.getvalue()
+    assert not re.search(rb"/Type3|/FontType 3 ", file.getvalue())
+    assert dict(plt.rcParams.copy().items()) == settings
+
+
+def test_pages_and_the_canvas_hold_no_type_3_font(result):
+    figure, pages, direct = plot(result, "regret", per="round"), io.BytesIO(), io.BytesIO()
+    with PdfPages(pages) as pdf:
+        pdf.savefig(figure)
+    figure.canvas.print_figure(direct, format="pdf")
+    assert [b"/Type3" in file.getvalue() for file in (pages, direct)] == [False, False]
+    assert not any(text.get_path_effects() for text in figure.findobj(plt.Text))
 
 
 def test_chosen_colours(swept_result):

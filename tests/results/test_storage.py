@@ -1,4 +1,7 @@
+import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -6,10 +9,13 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from fedjax_bandits.results.dataset import FORMAT_VERSION, VARIABLES
+from fedjax_bandits.results.plots import plot
 from fedjax_bandits.results.statistics import summary
 from fedjax_bandits.results.storage import load, save
 
 VERSION_1 = Path(__file__).with_name("version1.nc")
+VERSION_2 = Path(__file__).with_name("version2.nc")
 
 
 @pytest.fixture
@@ -36,7 +42,7 @@ def test_a_selection_round_trips(result, path):
 
 def test_version_1_still_loads():
     result = load(VERSION_1)
-    assert result.attrs["format_version"] == 1
+    assert result.attrs["format_version"] == FORMAT_VERSION
     assert result["family"].values.tolist() == ["F", "F", "Isolated"]
     np.testing.assert_array_equal(result["alpha"], [0.5, 2, np.nan])
     assert summary(result)[["regret", "messages", "failed"]].to_dict("index") == {
@@ -44,6 +50,37 @@ def test_version_1_still_loads():
         "F(alpha=2)": {"regret": 6, "messages": 16, "failed": 1},
         "Isolated": {"regret": 21, "messages": 0, "failed": 0},
     }
+
+
+def test_version_2_still_loads():
+    result = load(VERSION_2)
+    stored = [json.loads(text) for text in result["run_settings"].sel(seed=0).values.flat]
+    assert [(run["algorithm"], run["agents"]) for run in stored] == [
+        ({"type": "OFUL"}, 2),
+        ({"type": "Isolated"}, 20),
+    ]
+    assert summary(result)["regret"].to_dict() == {"a": 40, "b": 60}
+
+
+@pytest.mark.parametrize("older", [VERSION_1, VERSION_2], ids=lambda file: file.stem)
+def test_a_new_variable_strands_no_file(older, path, monkeypatch):
+    before = load(older)
+    monkeypatch.setitem(VARIABLES, "agent_regret", (("algorithm", "seed", "agent"), np.float64))
+    result = load(older)
+    save(result, path)
+    xr.testing.assert_identical(load(path), before)
+    assert summary(result).equals(summary(before))
+    assert len(plot(result, "regret").axes[0].lines) == result.sizes["algorithm"]
+
+    newer = result.assign(agent_regret=result["rounding_risk"].expand_dims(agent=2, axis=-1))
+    save(newer, path, overwrite=True)
+    xr.testing.assert_identical(load(path), newer)
+    assert summary(newer).equals(summary(before))
+
+
+def test_settings_add_little_to_a_file_of_many_seeds(make_result, path):
+    save(make_result({"A": (np.zeros(1000), 0)}, env={"theta": list(range(256))}), path)
+    assert path.stat().st_size < 100_000  # the text alone is over 1 MB
 
 
 def test_an_earlier_result_is_replaced_only_on_request(result, path):
@@ -55,17 +92,33 @@ def test_an_earlier_result_is_replaced_only_on_request(result, path):
     assert load(path).sizes["seed"] == 1
 
 
-def test_a_failed_write_leaves_the_earlier_file_whole(result, path, monkeypatch):
-    def fill_the_disk(self, target, **options):
-        Path(target).write_bytes(b"half")
-        raise OSError("No space left on device")
+_FULL_DISK = """
+import resource, sys
+import pandas as pd
+import fedjax_bandits as fb
 
+path, table = sys.argv[1:]
+result, frame = fb.load(path).isel(seed=[0]), pd.DataFrame({"regret": range(5000)})
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+for write in (lambda: fb.save(result, path, overwrite=True), lambda: fb.table(frame, table)):
+    try:
+        write()
+    except OSError as error:
+        print(error.filename)
+"""
+
+
+def test_a_failed_write_is_an_os_error_and_leaves_the_earlier_file_whole(result, path):
+    table = path.with_suffix(".csv")
+    table.write_text("earlier")
     save(result, path)
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        save(result, path, overwrite=True)
+    # In another process, since HDF5 would crash it only on its way out.
+    command = [sys.executable, "-c", _FULL_DISK, path, table]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout.splitlines()) == (0, [str(path), str(table)])
     xr.testing.assert_identical(load(path), result)
-    assert list(path.parent.iterdir()) == [path]
+    assert table.read_text() == "earlier"
+    assert set(path.parent.iterdir()) == {path, table}
 
 
 def test_save_refuses_what_would_not_load(result, path):
@@ -79,9 +132,9 @@ def test_save_refuses_what_would_not_load(result, path):
 
 def test_a_newer_version_is_refused_whatever_its_layout(path):
     with h5py.File(path, "w") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
         file["curves"] = np.zeros((2, 3))
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
         load(path)
 
 
