@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import optax
 
 import fedjax_bandits as fb
+from fedjax_bandits.experiments import schedules
 
 Constructors = Mapping[str, Callable[..., Any]]
 
@@ -36,10 +36,9 @@ def arrivals() -> Constructors:
 def nested_parts() -> Constructors:
     """Return what may stand as an argument: radii, upload rules, schedules and arrays."""
     not_settings = (fb.Algorithm, fb.Problem, fb.DecisionPool)
-    schedules = [name for name in dir(optax.schedules) if name.endswith("_schedule")]
     return {
         **_exported(fb, lambda cls: not issubclass(cls, not_settings)),
-        **{f"optax.{name}": getattr(optax.schedules, name) for name in schedules},
+        **schedules.constructors(),
         "array": _load_array,
     }
 
@@ -77,7 +76,13 @@ class Builder:
             return constructors[name](**arguments)
 
     def _argument(self, place: str, key: str, value: Any) -> Any:
-        if isinstance(value, dict):
+        if key in ("schedules", "cosine_kwargs"):
+            if not (value and isinstance(value, list) and all(isinstance(v, dict) for v in value)):
+                raise ValueError(f"{place} must list one or more tables, got {value!r}")
+            if key == "schedules":
+                known = schedules.constructors()
+                return [self.build(f"{place}[{i}]", part, known) for i, part in enumerate(value)]
+        if isinstance(value, dict) and key != "boundaries_and_scales":
             return self.build(place, value, nested_parts())
         if key != "path":
             return value

@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 
 import numpy as np
+import optax
 import pytest
 
 import fedjax_bandits as fb
+from fedjax_bandits.experiments import schedules
 from fedjax_bandits.experiments.experiment_file import read_experiment
 
 SETTING = """
@@ -88,6 +90,62 @@ def test_nested_parts_and_sweeps(read):
     assert (first.upload.alpha, second.upload.alpha) == (0.5, math.inf)
     assert (second.beta.noise_std, second.beta.delta) == (0.2, 0.1)
     assert oful.beta(5) == 1
+
+
+def with_schedule(name, arguments):
+    return f'{SETTING}{OFUL}beta = {{ type = "optax.{name}", {arguments} }}'
+
+
+STEPS = "init_value = 1, boundaries_and_scales = { 100 = 0.5, 20 = 4 }"
+ONE = '{ type = "optax.constant_schedule", value = 1 }'
+NESTED = f'{{ type = "optax.piecewise_constant_schedule", {STEPS} }}'
+CYCLE = "{ init_value = 0, peak_value = 2, warmup_steps = 10, decay_steps = 55 }"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "values"),
+    [
+        ("piecewise_constant_schedule", STEPS, [1, 4, 2]),
+        ("piecewise_interpolate_schedule", STEPS + ', interpolate_type = "linear"', [2.5, 3, 2]),
+        (
+            "exponential_decay",
+            "init_value = 64, transition_steps = 10, decay_rate = 0.5",
+            [32, 1, 1 / 64],
+        ),
+        ("join_schedules", f"schedules = [{ONE}, {NESTED}], boundaries = [30]", [1, 4, 4]),
+        ("sgdr_schedule", f"cosine_kwargs = [{CYCLE}, {CYCLE}, {CYCLE}]", [2, 1, 2]),
+    ],
+)
+def test_schedules_with_boundaries_and_parts(read, name, arguments, values):
+    beta = read(with_schedule(name, arguments)).algorithms["OFUL"].beta
+    assert [float(beta(count)) for count in (10, 60, 120)] == pytest.approx(values)
+
+
+def test_the_schedules_on_offer_are_those_that_optax_has():
+    functions = dict(inspect.getmembers(optax.schedules, inspect.isfunction))
+    returns = {name: inspect.signature(f).return_annotation for name, f in functions.items()}
+    expected = {f"optax.{name}" for name in returns if returns[name] == optax.Schedule}
+    assert set(schedules.constructors()) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "message"),
+    [
+        ("_schedule", "value = 1", "unknown type"),
+        ("constant_schedule", 'value = "1"', "value cannot be text"),
+        ("constant_schedule", "value = [1, 2]", "one number a round"),
+        ("piecewise_constant_schedule", STEPS.replace("100", "soon"), "some whole rounds"),
+        ("piecewise_constant_schedule", STEPS.replace("100", "1.5"), "some whole rounds"),
+        ("piecewise_constant_schedule", STEPS.replace("100", "020"), "some whole rounds"),
+        ("join_schedules", f"schedules = [{ONE}, {ONE}], boundaries = []", "must list 1 whole"),
+        ("join_schedules", "schedules = [1, 2], boundaries = [5]", "one or more tables"),
+        ("join_schedules", 'schedules = [{ type = "array" }], boundaries = []', r"\[0\]: unknown"),
+        ("sgdr_schedule", "cosine_kwargs = [{ peak = 1 }]", "'peak'"),
+    ],
+)
+def test_a_wrong_schedule_gets_its_place(read, name, arguments, message):
+    with pytest.raises(ValueError, match=rf"algorithms\.OFUL\.beta.*{message}"):
+        read(with_schedule(name, arguments))
 
 
 def test_presets_take_the_problems_sizes(read):
