@@ -19,6 +19,7 @@ import fedjax_bandits as fb
 from fedjax_bandits import validation
 from fedjax_bandits.experiments.catalogue import REPRODUCTIONS
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
+from fedjax_bandits.experiments.stopping import INTERRUPTED, prompt_exit
 from fedjax_bandits.simulation.job import dtype_name
 
 if TYPE_CHECKING:
@@ -43,27 +44,32 @@ Checkpoint = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Keep unfinished work here, and not hidden in --out."),
 ]
+MemoryLimit = Annotated[
+    float | None,
+    typer.Option(metavar="BYTES", help="Plan for this much on each device, and not what is free."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier files.")]
 Distributed = Annotated[
-    bool, typer.Option("--distributed", help="Join the other processes of a SLURM or MPI job.")
+    bool,
+    typer.Option("--distributed", help="Join the other processes of srun, or Open MPI 4's mpirun."),
 ]
-
-_INTERRUPTED = 130  # the shell's code for Ctrl-C
 
 
 def main() -> None:
     """Run the command line. Settings of the whole process belong here, and not in the library."""
     _cache_compilations()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    app(prog_name="fedjax-bandits")
+    with prompt_exit():
+        app(prog_name="fedjax-bandits")
 
 
 @app.command("list")
 def list_reproductions() -> None:
     """List the experiments that can be reproduced."""
     width = max(map(len, REPRODUCTIONS))
-    for name, entry in REPRODUCTIONS.items():
-        print(f"{name:{width}}  {entry.description}")
+    with _plain_errors():
+        for name, entry in REPRODUCTIONS.items():
+            print(f"{name:{width}}  {entry.description}")
 
 
 @app.command()
@@ -76,6 +82,7 @@ def reproduce(
     checkpoint: Checkpoint = None,
     overwrite: Overwrite = False,
     distributed: Distributed = False,
+    memory_limit: MemoryLimit = None,
 ) -> None:
     """Reproduce an experiment of a paper."""
     with _plain_errors(), _one_voice(distributed):
@@ -91,7 +98,13 @@ def reproduce(
         validation.one_of("--dtype", dtype, ("float64", "float32"))
         settings = {"rounds": rounds, "seeds": seeds, "dtype": dtype}
         folder = Folder(out.expanduser(), name, settings, [".nc", ".p??", ".csv", "_*"], overwrite)
-        _fill(folder, lambda simulate: entry.run(simulate, rounds, seeds), dtype, checkpoint)
+        _fill(
+            folder,
+            lambda simulate: entry.run(simulate, rounds, seeds),
+            checkpoint,
+            dtype=dtype,
+            memory_limit=memory_limit,
+        )
 
 
 @app.command()
@@ -104,6 +117,7 @@ def run(
     checkpoint: Checkpoint = None,
     overwrite: Overwrite = False,
     distributed: Distributed = False,
+    memory_limit: MemoryLimit = None,
 ) -> None:
     """Run an experiment file."""
     with _plain_errors(), _one_voice(distributed):
@@ -113,7 +127,13 @@ def run(
         experiment = read_experiment(file, rounds=rounds, seeds=seeds, dtype=dtype)
         settings, endings = experiment.settings(), experiment.file_endings()
         folder = Folder(out.expanduser(), file.stem, settings, endings, overwrite)
-        _fill(folder, experiment.run, experiment.job.dtype, checkpoint)
+        _fill(
+            folder,
+            experiment.run,
+            checkpoint,
+            dtype=experiment.job.dtype,
+            memory_limit=memory_limit,
+        )
 
 
 @app.command()
@@ -134,6 +154,8 @@ def summary(
     with _plain_errors():
         import pandas as pd
 
+        from fedjax_bandits.experiments.folder import writing
+
         if at_equal is not None and baseline is None:
             raise ValueError("--at-equal needs --baseline")
         tables = {
@@ -146,7 +168,8 @@ def summary(
         table = table.droplevel("result") if len(tables) == 1 else table
         if out is not None:
             _require_free([out], overwrite)
-            fb.table(table, out)
+            with writing(out):
+                fb.table(table, out)
         _print_table(table)
         _print_files("Wrote", [] if out is None else [out])
 
@@ -170,7 +193,7 @@ def plot(
 ) -> None:
     """Draw saved results."""
     with _plain_errors():
-        from fedjax_bandits.experiments.folder import FIGURE_SUFFIXES, save_figure
+        from fedjax_bandits.experiments.folder import FIGURE_SUFFIXES, save_figure, writing
 
         validation.one_of("--error", error, ("se", "sd", "none"))
         axes = "-".join(filter(None, [y or "regret", per and f"per-{per}", f"by-{x}"]))
@@ -187,46 +210,67 @@ def plot(
                 figures[path] = figure
         _require_free(list(figures), overwrite)
         for path, figure in figures.items():
-            save_figure(figure, path)
+            with writing(path):
+                save_figure(figure, path)
         _print_files("Wrote", list(figures))
 
 
 def _fill(
-    folder: "Folder", compute: Callable[[Simulate], Outputs], dtype: str, checkpoints: Path | None
+    folder: "Folder",
+    compute: Callable[[Simulate], Outputs],
+    checkpoints: Path | None,
+    **options: Any,
 ) -> None:
     """Compute an experiment unless the folder already has it, and show the results."""
-    from fedjax_bandits.experiments.folder import read_table, summarise
+    from fedjax_bandits.experiments.folder import writing
+    from fedjax_bandits.experiments.unfinished import Unfinished
 
-    checkpoints = checkpoints or folder.checkpoints
+    if options["memory_limit"] is not None:
+        validation.positive("--memory-limit", options["memory_limit"])
+    checkpoints = checkpoints and checkpoints.expanduser()
+    unfinished = Unfinished(folder.hidden, folder.name, folder.digest)
 
     def simulate(name: str, *setting: Any, **sizes: Any) -> Any:
+        def call(checkpoint: Path) -> Any:
+            with writing(checkpoint):
+                return fb.simulate(*setting, **(sizes | options), checkpoint=checkpoint)
+
         print(f"Running {folder.stem(name)}", flush=True)
-        saved = checkpoints / f"{folder.stem(name)}.npz"
-        result = fb.simulate(*setting, **sizes, dtype=dtype, checkpoint=saved)
+        file = f"{folder.stem(name)}.npz"
+        result = call(checkpoints / file) if checkpoints else unfinished.resume(file, call)
         jax.clear_caches()  # each program holds some 100 MB, and a reproduction may make dozens
         return result
 
-    files = folder.finished_files()
-    heading = "Already done with these settings (--overwrite runs it again)" if files else "Wrote"
-    if not files:
-        folder.check()
-        if checkpoints.is_file():
-            raise ValueError(f"--checkpoint must name a folder, but {checkpoints} is a file")
-        try:
-            outputs = compute(simulate)
-            if jax.process_index() != 0:
-                return
-            files = folder.save(outputs)
-        except KeyboardInterrupt:
-            advice = f"The work so far is kept in {checkpoints}; run the same command to resume."
-            raise KeyboardInterrupt(advice) from None
+    if files := folder.finished_files():
+        if jax.process_index() == 0:
+            folder.restore_summary(files)
+            _show("Already done with these settings (--overwrite runs it again)", files, folder)
+        return
+    folder.check()
+    if checkpoints and checkpoints.is_file():
+        raise ValueError(f"--checkpoint must name a folder, but {checkpoints} is a file")
+    try:
+        outputs = compute(simulate)
+        if jax.process_index() != 0:
+            return
+        files = folder.save(outputs)
+    except KeyboardInterrupt:
+        place = checkpoints or unfinished.place
+        advice = f"The work so far is kept in {place}; run the same command to resume."
+        raise KeyboardInterrupt(advice) from None
+    unfinished.discard()
+    _show("Wrote", files, folder)
+
+
+def _show(heading: str, files: list[Path], folder: "Folder") -> None:
+    from fedjax_bandits.experiments.summary_file import read_table, summarise
 
     summaries = summarise({file.stem: fb.load(file) for file in files if file.suffix == ".nc"})
     _print_table(summaries.drop(columns=["regret_sd", "bits"]))
-    for file in (file for file in files[:-1] if file.suffix == ".csv"):
+    for file in (file for file in files if file.suffix == ".csv"):
         print(f"\n{file.stem}", end="")
         _print_table(read_table(file), index=False)
-    _print_files(heading, files)
+    _print_files(heading, [*files, folder.summary])
 
 
 @contextlib.contextmanager
@@ -234,6 +278,7 @@ def _plain_errors() -> Iterator[None]:
     """Report bad input and Ctrl-C in one line. Any other error is a bug, and keeps its trace."""
     try:
         yield
+        print(end="", flush=True)  # the output may be a file on a full disk
     except BrokenPipeError:
         raise  # Typer exits quietly, as `| head` expects
     except (ValueError, OSError) as error:
@@ -241,7 +286,7 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
     except KeyboardInterrupt as interrupt:
         print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
 
 
 @contextlib.contextmanager
@@ -252,7 +297,7 @@ def _one_voice(distributed: bool) -> Iterator[None]:
             jax.distributed.initialize()
         except (ValueError, RuntimeError) as error:
             raise ValueError(
-                f"--distributed needs a launcher such as srun or mpirun; JAX says: {error}"
+                f"--distributed needs SLURM's srun, or the mpirun of Open MPI 4; JAX says: {error}"
             ) from error
     with contextlib.redirect_stdout(sys.stdout if jax.process_index() == 0 else None):
         yield

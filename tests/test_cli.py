@@ -175,6 +175,11 @@ def test_the_users_own_checkpoints_are_kept():
     assert sorted(os.listdir("work")) == ["coin_a.npz", "coin_b.npz"]
 
 
+@pytest.mark.parametrize("command", ["run study.toml", "reproduce coin"])
+def test_the_memory_limit_reaches_the_plan(command):
+    assert "memory" in refusal(f"{command} --memory-limit 10")
+
+
 def test_only_the_first_process_writes_and_prints(simulations, monkeypatch):
     joined = []
     distributed = SimpleNamespace(initialize=lambda: joined.append(True))
@@ -193,6 +198,8 @@ def test_only_the_first_process_writes_and_prints(simulations, monkeypatch):
         ("reproduce coin --rounds 0", "--rounds must be"),
         ("reproduce coin --seeds -1", "--seeds must be"),
         ("reproduce coin --dtype float16", "--dtype must be one of"),
+        ("reproduce coin --memory-limit 0", "--memory-limit must be"),
+        ("run study.toml --memory-limit nan", "--memory-limit must be"),
         ("reproduce coin --out study.toml", "--out must name a folder"),
         ("reproduce coin --checkpoint study.toml", "--checkpoint must name a folder"),
         ("run absent.toml", "absent.toml"),
