@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 def static(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
     """Declare a field that shapes the program, such as a size. Changing it recompiles."""
+    default = _plain(default)
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
@@ -23,7 +25,8 @@ def component(cls: type[T]) -> type[T]:
     Numbers, arrays and nested components are leaves, so they can be swept or traced without
     recompiling; numbers become floats. Fields declared with `static`, and any that hold a
     string, a flag or a function, are part of the structure. `__post_init__` checks the
-    settings when a user builds the object, and never when JAX rebuilds it.
+    settings when a user builds the object, and never when JAX rebuilds it. The constructor and
+    class methods, such as presets, receive any NumPy integer as an `int`, which cannot overflow.
 
     >>> import fedjax_bandits as fb, jax
     >>> @fb.component
@@ -34,7 +37,7 @@ def component(cls: type[T]) -> type[T]:
     [1.0]
     """
     cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
-    construct = cls.__init__
+    construct = _with_plain_integers(cls.__init__)
 
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
         construct(self, *args, **kwargs)
@@ -48,6 +51,9 @@ def component(cls: type[T]) -> type[T]:
         return self
 
     cls.__init__ = functools.wraps(construct)(init)  # type: ignore[method-assign]
+    for name, member in list(vars(cls).items()):
+        if isinstance(member, classmethod):
+            setattr(cls, name, classmethod(_with_plain_integers(member.__func__)))
     jax.tree_util.register_pytree_with_keys(cls, _flatten, rebuild)
     return cls
 
@@ -57,11 +63,31 @@ def normalise(self: Any, **values: Any) -> None:
     vars(self).update(values)
 
 
+def _plain(value: Any) -> Any:
+    """Turn a NumPy integer, or those in a tuple of sizes, into `int`."""
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.integer) else value
+
+
+def _with_plain_integers(function: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> T:
+        return function(*_plain(args), **{name: _plain(value) for name, value in kwargs.items()})
+
+    return call
+
+
+def _stored(self: Any, name: str) -> Any:
+    """Return a field as it is kept, even if reading it builds something larger."""
+    return vars(self)[name] if name in vars(self) else getattr(self, name)
+
+
 def _sort_fields(self: Any) -> None:
     """Decide once which fields are leaves, since JAX later fills them with placeholders."""
     leaf_names = []
     for field in dataclasses.fields(self):
-        value = getattr(self, field.name)
+        value = _stored(self, field.name)
         if field.metadata.get("static") or _is_structure(value):
             continue
         leaf_names.append(field.name)
@@ -77,7 +103,7 @@ def _is_structure(value: Any) -> bool:
 
 def _flatten(self: Any) -> tuple[Any, Any]:
     names = self._leaf_names
-    leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in names]
+    leaves = [(jax.tree_util.GetAttrKey(name), _stored(self, name)) for name in names]
     statics = tuple(
         (field.name, getattr(self, field.name))
         for field in dataclasses.fields(self)
