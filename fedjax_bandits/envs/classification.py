@@ -178,10 +178,12 @@ class Classification(Environment):
     def init(self, key: PRNGKeyArray, agents: int) -> Any:
         rows, classes = len(self._scaled), len(self.classes)
         if self.dirichlet is None:
-            return jax.random.permutation(key, jnp.arange(rows, dtype=jnp.int32))
+            with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
+                return jax.random.permutation(key, jnp.arange(rows, dtype=jnp.int32))
         sizes = jnp.bincount(self.labels.codes, length=classes).astype(jnp.int32)
         weights = jnp.float32(self.dirichlet) * sizes.astype(jnp.float32) * (classes / rows)
-        mixes = jax.random.dirichlet(key, weights, (agents,), jnp.float32)
+        with jax.threefry_partitionable(True):
+            mixes = jax.random.dirichlet(key, weights, (agents,), jnp.float32)
         rows_by_class = jnp.argsort(self.labels.codes).astype(jnp.int32)
         return _Split(mixes.cumsum(axis=1), rows_by_class, sizes.cumsum() - sizes, sizes)
 

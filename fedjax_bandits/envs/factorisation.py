@@ -62,7 +62,9 @@ def _fit(
         updates, moments = adam.update(jax.grad(loss)(model), moments)
         return optax.apply_updates(model, updates), moments
 
-    factors = 0.1 * jax.random.normal(jax.random.key(seed), (sum(shape), rank), jnp.float32)
+    with jax.threefry_partitionable(True):
+        key = jax.random.key(seed, impl="threefry2x32")
+        factors = 0.1 * jax.random.normal(key, (sum(shape), rank), jnp.float32)
     biases = (jnp.zeros(size, jnp.float32) for size in shape)
     start = _Model(*biases, *jnp.split(factors, [shape[0]]))
     adam = optax.adam(optax.cosine_decay_schedule(0.1, _STEPS))

@@ -167,7 +167,8 @@ class Ratings(Environment):
 
     def init(self, key: PRNGKeyArray, agents: int) -> Int32[Array, " agents"]:
         users = jnp.arange(self.agents, dtype=jnp.int32)
-        return users if agents == self.agents else jax.random.permutation(key, users)[:agents]
+        with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
+            return users if agents == self.agents else jax.random.permutation(key, users)[:agents]
 
     def draw(
         self, instance: Any, key: PRNGKeyArray, pull: Int[Array, ""], agent: Int[Array, ""]
