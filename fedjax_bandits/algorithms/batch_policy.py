@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from fedjax_bandits.interfaces import DecisionPool, Offer, Problem
+from fedjax_bandits.interfaces import DecisionPool, Offer, Problem, set_shares
 from fedjax_bandits.kernels import RidgeModel, control, exploration, random, squared_widths
 from fedjax_bandits.kernels.design import ITERATIONS, design_gram, g_optimal_design
 from fedjax_bandits.kernels.elimination import elimination_mask, intersect_survivors
@@ -81,7 +81,7 @@ class PoolPolicy(NamedTuple):
         """Return E[x x'] over all agents' sets: exactly, or over `samples` draws."""
         pool = _pool(problem)
         if samples is None:
-            shares = jnp.mean(pool.probabilities, axis=0)
+            shares = set_shares(pool)
         else:
             shares = _draw_counts(pool, key, samples).astype(float) / samples
         probabilities = jnp.diff(self.cumulative, axis=1, prepend=0)
@@ -159,7 +159,7 @@ def _exploration_policy(
 
 def _draw_counts(pool: DecisionPool, key: PRNGKeyArray, size: ArrayLike) -> Array:
     """Count each set among `size` draws from the agents' mean distribution."""
-    cumulative = random.accumulate(jnp.mean(pool.probabilities, axis=0).astype(jnp.float32))
+    cumulative = random.accumulate(set_shares(pool).astype(jnp.float32))
 
     def add_chunk(chunk: Array, counts: Array) -> Array:
         sets = jax.vmap(random.categorical, (0, None))(
@@ -174,7 +174,9 @@ def _draw_counts(pool: DecisionPool, key: PRNGKeyArray, size: ArrayLike) -> Arra
 
 def _draw_sets(problem: Problem, key: PRNGKeyArray, size: int) -> Array:
     assert problem.sample_set is not None
-    return jax.vmap(problem.sample_set)(jax.random.split(key, size)).astype(float)
+    with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
+        keys = jax.random.split(key, size)
+    return jax.vmap(problem.sample_set)(keys).astype(float)
 
 
 def _draw_arm(offer: Offer, cumulative: Array) -> Array:

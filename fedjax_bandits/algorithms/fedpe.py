@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from fedjax_bandits import validation
 from fedjax_bandits.algorithms.phases import Phase, PhasedElimination, new_phase
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Problem, Traffic
+from fedjax_bandits.interfaces import Problem, Traffic, likeliest_sets
 from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.federated_design import per_arm_design, shared_design
 from fedjax_bandits.kernels.least_squares import fit_rows
@@ -139,5 +139,5 @@ class FedPE(PhasedElimination):
 def _own_arms(problem: Problem) -> tuple[Array, Array]:
     """Return each agent's features and its mask of available arms."""
     assert problem.pool is not None
-    sets = jnp.argmax(problem.pool.probabilities, axis=1)
+    sets = likeliest_sets(problem.pool)
     return problem.pool.features[sets], problem.pool.available[sets]

@@ -6,7 +6,7 @@ from jaxtyping import Array, PRNGKeyArray
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, static
 from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance, unit_vectors
-from fedjax_bandits.interfaces import Draw
+from fedjax_bandits.interfaces import CompactProbabilities, Draw
 from fedjax_bandits.kernels import random
 from fedjax_bandits.kernels.linalg import inner
 from fedjax_bandits.kernels.stacks import take
@@ -50,12 +50,15 @@ class FixedPerAgent(PoolEnvironment):
         else:
             theta = unit_vectors(key, 0, (self.arms if self.per_arm else 1, self.dim))
             features = unit_vectors(key, 1, (agents, self.arms, self.dim))
-        return PoolInstance(features, inner(features, theta)[None], None, jnp.eye(agents))
+        return PoolInstance(features, inner(features, theta)[None])
 
     def draw(self, instance: PoolInstance, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
         features, means = take((instance.features, instance.means[0]), agent)
         noise = self.noise_std * random.normal(key, pull, stream=1)
         return Draw(features, means, means + noise, None, {"set": agent})
+
+    def _probabilities(self, instance: PoolInstance, agents: int) -> CompactProbabilities:
+        return CompactProbabilities(jnp.full(agents, 1 / agents), agents, own_sets=True)
 
     def _close_features(self, key: PRNGKeyArray, agents: int) -> Array:
         best = random.bits(key, 0, (agents, 1, 1)) % max(1, self.arms - 1)

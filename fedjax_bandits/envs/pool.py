@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import DecisionPool, Draw, Environment
+from fedjax_bandits.interfaces import CompactProbabilities, DecisionPool, Draw, Environment
 from fedjax_bandits.kernels import random
 from fedjax_bandits.kernels.linalg import inner
 from fedjax_bandits.kernels.stacks import take
@@ -55,13 +55,18 @@ class PoolEnvironment(Environment):
     def pool(self, instance: PoolInstance, agents: int) -> DecisionPool:
         sets, arms, _ = instance.features.shape
         available = True if instance.available is None else instance.available
-        probabilities = 1 / sets if instance.probabilities is None else instance.probabilities
         return DecisionPool(
             instance.features,
             jnp.broadcast_to(available, (sets, arms)),
-            jnp.broadcast_to(probabilities, (agents, sets)),
+            self._probabilities(instance, agents),
             fixed=self.fixed or sets == 1,
         )
+
+    def _probabilities(self, instance: PoolInstance, agents: int) -> Array | CompactProbabilities:
+        rows, sets = instance.probabilities, len(instance.features)
+        if rows is None:
+            return CompactProbabilities(jnp.full(sets, 1 / sets), agents)
+        return CompactProbabilities(rows[0], agents) if len(rows) == 1 else rows
 
 
 @component

@@ -1,7 +1,10 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
+import fedjax_bandits as fb
 from fedjax_bandits.envs import FixedPerAgent
 
 
@@ -50,3 +53,33 @@ def test_the_close_instance():
 def test_bad_settings(name, value):
     with pytest.raises(ValueError, match=name):
         FixedPerAgent(**{"dim": 3, "arms": 4, name: value})
+
+
+def test_probabilities_are_there_for_those_that_read_them():
+    env, key = FixedPerAgent(2, 2), jax.random.key(0)
+    pool = env.pool(env.init(key, 3), 3)
+    for read in (pool, jax.jit(lambda pool: pool)(pool), dataclasses.replace(pool, fixed=False)):
+        np.testing.assert_array_equal(read.probabilities, np.eye(3))
+    given = dataclasses.replace(pool, probabilities=np.eye(3)[::-1])
+    np.testing.assert_array_equal(given.probabilities, np.eye(3)[::-1])
+    shapes = jax.eval_shape(lambda: env.pool(env.init(key, 10**6), 10**6))
+    assert shapes.probabilities.shape == (10**6, 10**6)
+
+
+@pytest.mark.parametrize("env", [FixedPerAgent(2, 2), fb.envs.Pool(2, 2, sets=100_000)])
+def test_a_hundred_thousand_agents_run(env):
+    many = fb.arrivals.Uniform(100_000)
+    result = fb.simulate(fb.UniformRandom(), env, many, rounds=200, seeds=1, memory_limit=1e8)
+    # Means are cosines of uniform angles, so half the gap of two has the mean 4 / pi^2.
+    assert result["regret"].values.flat[-1] == pytest.approx(200 * 4 / np.pi**2, rel=0.3)
+
+
+@pytest.mark.parametrize("algorithm", [fb.FedPE(), fb.DisBELUCB()], ids=["FedPE", "DisBELUCB"])
+def test_readers_of_the_pool_need_memory_linear_in_the_agents(algorithm):
+    agents = 100_000
+    env, everyone = FixedPerAgent(2, 2), fb.arrivals.Everyone(agents)
+    run = jax.jit(lambda key: fb.rollout(algorithm, env, everyone, key, rounds=2000).regret)
+    # No array of the traced program has two such axes, whatever XLA goes on to drop.
+    program = run.lower(jax.random.key(0)).as_text()
+    assert f"{agents}x2x2x" in program
+    assert f"{agents}x{agents}" not in program
