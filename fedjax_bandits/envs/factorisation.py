@@ -1,23 +1,20 @@
-"""Item features from a biased matrix factorisation of ratings."""
+"""Item features from a biased matrix factorisation of ratings.
 
-import functools
-from typing import Any, NamedTuple
+The fit runs in NumPy, to be the same in every process: a GPU sums in no fixed order, and JAX's
+CPU backend may be switched off.
+"""
+
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float32, Int32
 
 _STEPS = 200
 _PENALTY = 3.0  # in ratings: an item's bias is shrunk as if by this many average ones
-
-
-class _Model(NamedTuple):
-    user_bias: Float32[Array, " users"]
-    item_bias: Float32[Array, " items"]
-    user_factors: Float32[Array, "users rank"]
-    item_factors: Float32[Array, "items rank"]
+_DECAY = float(np.float32(0.999))  # in Adam's bias correction, rounded as Optax rounds it
+_CHUNK = 2**14  # ratings predicted at once, so that their factors stay in the cache
 
 
 def item_features(
@@ -35,37 +32,50 @@ def item_features(
     sum (r - a_user - b_item - p_user . q_item)^2 + 3 (|a|^2 + |b|^2 + |p|^2 + |q|^2).
     """
     standardized = (ratings - ratings.mean()) / (ratings.std() or 1)
-    # In 32 bits on the CPU, to be the same in every process: a GPU sums in no fixed order.
-    with jax.default_device(jax.local_devices(backend="cpu")[0]), jax.enable_x64(False):
-        model = _fit(users, items, standardized.astype(np.float32), seed, shape, dim - 2)
-    features = np.column_stack([np.ones(shape[1]), model.item_bias, model.item_factors])
+    gradient = _gradient(users, items, standardized, shape)
+    model = _adam(gradient, _start(seed, sum(shape), dim - 2))
+    features = np.column_stack([np.ones(shape[1]), model[shape[0] :]])
     features[np.bincount(items, minlength=shape[1]) == 0, 1:] = 0  # nothing is known of these
     return features / np.linalg.norm(features, axis=1).max()
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "rank"))
-def _fit(
-    users: Int32[Array, " rows"],
-    items: Int32[Array, " rows"],
-    ratings: Float32[Array, " rows"],
-    seed: int,
-    shape: tuple[int, int],
-    rank: int,
-) -> _Model:
-    def loss(model: _Model) -> Array:
-        taste = jnp.sum(model.user_factors[users] * model.item_factors[items], axis=1)
-        errors = ratings - model.user_bias[users] - model.item_bias[items] - taste
-        return jnp.sum(errors**2) + _PENALTY * sum(jnp.sum(part**2) for part in model)
-
-    def step(_: int, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        model, moments = carry
-        updates, moments = adam.update(jax.grad(loss)(model), moments)
-        return optax.apply_updates(model, updates), moments
-
+def _start(seed: int, rows: int, rank: int) -> np.ndarray:
+    """Return a model: a row (bias, factors) for each user, and then for each item."""
     with jax.threefry_partitionable(True):
         key = jax.random.key(seed, impl="threefry2x32")
-        factors = 0.1 * jax.random.normal(key, (sum(shape), rank), jnp.float32)
-    biases = (jnp.zeros(size, jnp.float32) for size in shape)
-    start = _Model(*biases, *jnp.split(factors, [shape[0]]))
-    adam = optax.adam(optax.cosine_decay_schedule(0.1, _STEPS))
-    return jax.lax.fori_loop(0, _STEPS, step, (start, adam.init(start)))[0]
+        factors = np.asarray(jax.random.normal(key, (rows, rank), jnp.float32))
+    return np.column_stack([np.zeros(rows), 0.1 * factors])
+
+
+def _gradient(
+    users: np.ndarray, items: np.ndarray, ratings: np.ndarray, shape: tuple[int, int]
+) -> Callable[[np.ndarray], np.ndarray]:
+    from scipy.sparse import coo_array
+
+    errors = coo_array((np.zeros_like(ratings), (users, items)), shape)
+
+    def gradient(model: np.ndarray) -> np.ndarray:
+        of_users, of_items = np.split(model, [shape[0]])
+        for start in range(0, len(ratings), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            user, item = of_users.take(users[rows], 0), of_items.take(items[rows], 0)
+            taste = np.einsum("rk,rk->r", user[:, 1:], item[:, 1:])
+            errors.data[rows] = user[:, 0] + item[:, 0] + taste - ratings[rows]
+        slopes = model.copy()
+        slopes[:, 0] = 1
+        fit = np.vstack([errors @ slopes[shape[0] :], errors.T @ slopes[: shape[0]]])
+        return 2 * (fit + _PENALTY * model)
+
+    return gradient
+
+
+def _adam(gradient: Callable[[np.ndarray], np.ndarray], model: np.ndarray) -> np.ndarray:
+    """Descend by Adam, with its usual constants, at a rate that falls from 0.1 along a cosine."""
+    mean, square = np.zeros_like(model), np.zeros_like(model)
+    for step in range(1, _STEPS + 1):
+        slope = gradient(model)
+        mean, square = 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2
+        rate = 0.05 * (1 + math.cos(math.pi * (step - 1) / _STEPS))
+        spread = np.sqrt(square / (1 - _DECAY**step)) + 1e-8
+        model = model - rate / (1 - 0.9**step) * mean / spread
+    return model

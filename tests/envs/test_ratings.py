@@ -209,3 +209,19 @@ def test_the_loader_says_what_it_read(read, capsys):
 def test_a_file_is_never_misread(read, text, options, message):
     with pytest.raises(ValueError, match=message):
         read(text, **options)
+
+
+def test_features_keep_their_values_without_a_cpu_backend(monkeypatch):
+    def switched_off(*args, **kwargs):
+        raise RuntimeError("Unknown backend cpu")
+
+    monkeypatch.setattr(jax, "local_devices", switched_off)
+    monkeypatch.setattr(jax, "devices", switched_off)
+    users, items = np.divmod(np.arange(400), 20)
+    env = ratings.Ratings(users, items, 2 * (users % 2) * (items % 3) + items % 4, dim=4)
+    by_optax_in_32_bits = [
+        [0.599495, -0.5743493, 0.0995441, -0.193499],
+        [0.599495, -0.1199262, -0.0563412, 0.1095398],
+        [0.599495, 0.3618406, -0.1546276, 0.3006249],
+    ]
+    np.testing.assert_allclose(env.item_features[:3], by_optax_in_32_bits, atol=1e-6)
