@@ -31,7 +31,8 @@ class DecBELUCB(ExpectedGramElimination):
     Args:
         graph: A connected, undirected NetworkX graph, an adjacency matrix of 0 and 1, or one of
             `"chain"`, `"ring"`, `"star"` and `"complete"`. Nodes 0 to N - 1 are those agents;
-            other nodes are taken in the graph's order. Edge attributes are not read.
+            other nodes are taken in the graph's order. Edge attributes are not read. At most
+            5,000 agents, or 1,000 with the fastest weights.
         weights: `"max_degree"`, or `"fastest"` to minimise |lambda_2| with Optax before play.
         accuracy: The paper's epsilon: how far from 1 the weight that an agent gives another's
             sum may be. `DisBELUCB` describes the other arguments; there is no `resolution`.
@@ -68,7 +69,13 @@ class DecBELUCB(ExpectedGramElimination):
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
         super().check(problem, arrivals)
-        self._network(problem)
+        scalars = 2 * self._network(problem).edges * self._delay(problem) * problem.dim
+        if scalars >= 2**31:
+            raise ValueError(
+                f"gossip among {problem.agents:,} agents at dim={problem.dim} would send "
+                f"{scalars:,} scalars in one exchange, and at most {2**31 - 1:,} can be counted; "
+                "use fewer agents, a larger accuracy or another graph"
+            )
 
     def _network(self, problem: Problem) -> Network:
         return network(self.graph, problem.agents, self.weights)

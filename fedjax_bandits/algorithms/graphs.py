@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ _NAMED = {
     "complete": lambda i, j, n: True,
 }
 _DESCENT_STEPS = 600
+# The mixing matrix is dense, and its eigenvalues take N^3 time: once, or in each descent step.
+_MOST_AGENTS = {"max_degree": 5000, "fastest": 1000}
 
 
 class Network(NamedTuple):
@@ -44,6 +47,8 @@ def read_graph(graph: Any) -> Graph:
         return graph
     from scipy.sparse.csgraph import connected_components
 
+    if shape := getattr(graph, "shape", (len(graph),) if isinstance(graph, Sized) else ()):
+        _check_size(shape[0], "max_degree")  # before a sparse graph becomes a matrix
     if hasattr(graph, "is_directed"):
         graph = _networkx_adjacency(graph)
     adjacency = validation.array("graph", graph, agents=None, neighbours=None)
@@ -70,6 +75,7 @@ def read_graph(graph: Any) -> Graph:
 @functools.lru_cache(maxsize=32)
 def network(graph: Graph, agents: int, weights: str) -> Network:
     """Weigh the edges of a graph from `read_graph`, in float64."""
+    _check_size(agents, weights)
     if isinstance(graph, str):
         first, second = np.indices((agents, agents))
         upper = (first < second) & _NAMED[graph](first, second, agents)
@@ -89,6 +95,16 @@ def network(graph: Graph, agents: int, weights: str) -> Network:
     mixing = np.eye(agents) - step * laplacian
     eigenvalue = np.abs(np.linalg.eigvalsh(mixing - 1 / agents)).max()
     return Network(mixing, float(eigenvalue), int(adjacency.sum()) // 2)
+
+
+def _check_size(agents: int, weights: str) -> None:
+    if agents > _MOST_AGENTS[weights]:
+        cure = "weights='max_degree'" if agents <= _MOST_AGENTS["max_degree"] else "DisBELUCB"
+        raise ValueError(
+            f"a graph of {agents:,} agents is too large: weights={weights!r} takes at most "
+            f"{_MOST_AGENTS[weights]:,}, since it needs the eigenvalues of a {agents} x {agents} "
+            f"matrix; use fewer agents, or {cure}"
+        )
 
 
 def _networkx_adjacency(graph: Any) -> np.ndarray:

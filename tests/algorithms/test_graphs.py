@@ -115,3 +115,24 @@ def test_every_form_of_a_graph_reads_alike():
 def test_bad_graphs_are_refused(graph, reason):
     with pytest.raises(ValueError, match=reason):
         fb.DecBELUCB(graph)
+
+
+def start(algorithm, agents, dim=2):
+    fb.simulate(algorithm, fb.envs.Pool(dim, 3), fb.arrivals.Everyone(agents), rounds=200, seeds=1)
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda: start(fb.DecBELUCB(), 10**5), "100,000 agents.*at most 5,000.*DisBELUCB"),
+        (lambda: start(fb.DecBELUCB("complete"), 5001), "5,001 agents"),
+        (lambda: start(fb.DecBELUCB(weights="fastest"), 1001), "1,001 agents.*or weights='max_"),
+        (lambda: start(fb.DecBELUCB("chain"), 500, dim=1200), "500 agents at dim=1200"),
+        (lambda: fb.DecBELUCB(nx.empty_graph(10**5)), "100,000 agents"),
+        (lambda: fb.DecBELUCB(np.broadcast_to(True, (10**5, 10**5))), "100,000 agents"),
+        (lambda: fb.DecBELUCB([[1] * 10**5] * 10**5), "100,000 agents"),
+    ],
+)
+def test_too_large_a_graph_is_refused_before_it_is_built(build, reason):
+    with pytest.raises(ValueError, match=reason):
+        build()
