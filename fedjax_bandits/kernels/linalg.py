@@ -19,8 +19,13 @@ UNROLLED = 6
 
 def on_cpu() -> bool:
     """Guess where traced code will run. It only picks among forms that work everywhere."""
+    return _platform() == "cpu"
+
+
+def _platform() -> str:
+    """Tests replace this, which reaches every module that has imported `on_cpu`."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+    return getattr(device, "platform", device) or jax.default_backend()
 
 
 def once(compute: Callable[[], Array]) -> Array:

@@ -10,6 +10,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import fedjax_bandits as fb
+from tests.kernels.forms import forms_for
 
 NAMES = [
     name
@@ -76,14 +77,48 @@ def test_other_numbers_need_no_second_trace(name, keys):
         assert program.eval_shape(algorithm, keys).shape == (2, 2)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_lowers_for_accelerators_in_full_precision(name, keys):
-    exported = jax.export.export(jax.jit(regrets), platforms=["cuda", "tpu"])(build(name), keys)
-    program = exported.mlir_module()
-    assert "callback" not in program
-    products = re.findall(r"stablehlo\.dot_general.*", program)
-    assert all("HIGHEST, HIGHEST" in product for product in products)
-    assert products or name in ("UniformRandom", "MostPopular", "DELB", "FedPE")
+class TestAcceleratorForms:
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def forms(cls):
+        with forms_for("gpu"):
+            yield
+
+    @pytest.mark.parametrize("name", NAMES)
+    def test_lowers_for_accelerators_in_full_precision(self, name, keys):
+        export = jax.export.export(jax.jit(regrets), platforms=["cuda", "tpu"])
+        program = export(build(name), keys).mlir_module()
+        assert "callback" not in program
+        assert "optimization_barrier" not in program  # only the CPU forms have one
+        products = re.findall(r"stablehlo\.dot_general.*", program)
+        assert all("HIGHEST, HIGHEST" in product for product in products)
+        assert products or name in ("UniformRandom", "MostPopular", "DELB", "FedPE")
+
+
+def compared(name):
+    # An exchange by one agent's row, and one by all agents.
+    quick = name in ("FedLinUCB", "DisLinUCB")
+    return pytest.param(name, marks=() if quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("name", [*map(compared, NAMES)])
+def test_accelerator_forms_agree_with_the_cpu_forms(name, keys):
+    # Long rows and many draws, since short ones have a single form.
+    needs_pool = name in REFUSED and name != "AsyncLinUCBAM"
+    env = PopularPool(dim=8, arms=5, sets=1) if needs_pool else fb.envs.UniformBox(8, 5)
+    run = functools.partial(fb.rollout, build(name), env, EVERYONE, rounds=ROUNDS, record=ROUNDS)
+    programs, runs = [], []
+    for platform in ("cpu", "gpu"):
+        with forms_for(platform), jax.enable_x64():
+            program = jax.jit(jax.vmap(run)).lower(keys)
+            programs.append(program.as_text())
+            runs.append(program.compile({"xla_backend_optimization_level": 0})(keys))
+    cpu, gpu = jax.device_get([run._replace(state=None) for run in runs])
+    assert programs[0] != programs[1]
+    assert not cpu.failed.any()
+    np.testing.assert_array_equal(gpu.arms, cpu.arms)
+    np.testing.assert_array_equal(gpu.scalars, cpu.scalars)
+    np.testing.assert_allclose(gpu.regret, cpu.regret, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", NAMES)

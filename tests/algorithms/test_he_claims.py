@@ -89,15 +89,26 @@ def test_lemma_6_2_few_messages_while_the_determinant_doubles(order, alpha, seed
     assert messages[-1] <= 2 * (AGENTS + 1 / alpha) * (1 + DIM * np.log2(1 + ROUNDS / DIM))
 
 
-@examples
-@given(orders, alphas, seeds)
+@settings(examples, max_examples=10)
+@given(orders, st.floats(0.02, 1), seeds)
 def test_lemma_c_1_theta_stays_in_every_ellipsoid(order, alpha, seed):
+    # Long enough that an ellipsoid is far smaller than theta, so a wrong estimate falls outside.
+    rounds, noise_std = 20_000, 0.1
+    theta = draws(seed)[1] / np.linalg.norm(draws(seed)[1])
+    env = fb.envs.UniformBox(DIM, ARMS, noise_std, theta)
+    arrivals = fb.arrivals.Recorded(np.resize(order, rounds), AGENTS)
     algorithm = fb.FedLinUCB.paper(
-        agents=AGENTS, dim=DIM, rounds=ROUNDS, noise_std=0.5, alpha=alpha
+        agents=AGENTS, dim=DIM, rounds=rounds, noise_std=noise_std, alpha=alpha
     )
-    models = play(algorithm, order, seed).state.agents.downloaded
-    errors = np.linalg.solve(models.factor, (models.estimate - draws(seed)[1])[..., None])
-    assert np.linalg.norm(errors, axis=-2).max() <= algorithm.beta
+    with jax.enable_x64():
+        run = fb.rollout(algorithm, env, arrivals, jax.random.key(seed), rounds=rounds, record=1)
+    models = jax.tree.map(np.asarray, run.state.agents.downloaded)
+
+    def distance(point):
+        errors = np.linalg.solve(models.factor, (models.estimate - point)[..., None])
+        return np.linalg.norm(errors, axis=-2).max()
+
+    assert distance(theta) <= algorithm.beta < distance(theta / 2)
 
 
 @examples
