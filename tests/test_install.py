@@ -1,4 +1,4 @@
-"""What users install runs the main job away from the checkout."""
+"""What users install runs away from the checkout, with the lowest versions that it allows."""
 
 import os
 import subprocess
@@ -8,26 +8,57 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+EXPERIMENT = """
+rounds = 100
+seeds = 2
+env = { type = "UniformBox", dim = 2, arms = 3 }
+arrivals = { type = "Uniform", agents = 2 }
+[algorithms.scheduled]
+type = "OFUL"
+beta = { type = "optax.constant_schedule", value = 0.5 }
+"""
 
 
 def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
+def test_importing_loads_no_library_that_only_some_calls_need():
+    script = "import sys, fedjax_bandits; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", script, cwd=ROOT).split())
+    assert "jax" in loaded
+    heavy = "duckdb h5py matplotlib networkx optax pandas pydantic scipy typer xarray"
+    assert loaded & set(heavy.split()) == set()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_install_runs_figure_3(tmp_path, source):
-    requirement = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", tmp_path / "env")
-    run(tmp_path / "env/bin/pip", "install", "--quiet", "--no-compile", requirement)
+def test_a_fresh_install_runs_at_the_lowest_versions(tmp_path):
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": ""}
+    python, program = tmp_path / "env/bin/python", tmp_path / "env/bin/fedjax-bandits"
+
+    def uv(*arguments):
+        run(sys.executable, "-m", "uv", "--quiet", *arguments)
+
+    def as_user(*command):
+        return run(*command, cwd=tmp_path, env=environment)
+
+    def install(*arguments):
+        uv("pip", "install", "--python", python, *arguments)
+
+    uv("venv", "--python", sys.executable, tmp_path / "env")
+    # On a newer Python, these are the lowest versions that have wheels for it.
+    install("--resolution=lowest-direct", "--only-binary=:all:", "-r", ROOT / "pyproject.toml")
+    uv("build", "--wheel", "--out-dir", tmp_path, ROOT)
+    install(*tmp_path.glob("*.whl"))
     assert list(tmp_path.glob("env/lib/*/site-packages/fedjax_bandits/py.typed"))
 
+    as_user(python, ROOT / "tests/smoke_job.py")
+    (tmp_path / "study.toml").write_text(EXPERIMENT)
+    assert "scheduled" in as_user(program, "run", "study.toml", "--out", "study")
+
+    # An install from git holds only what is committed.
+    install("--reinstall-package=fedjax-bandits", f"git+{ROOT.as_uri()}")
+    assert list(tmp_path.glob("env/lib/*/site-packages/fedjax_bandits/py.typed"))
     command = ["reproduce", "fedlinucb-fig3", "--rounds", "300", "--seeds", "2", "--out", "out"]
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": ""}
-    assert "FedLinUCB" in run(
-        tmp_path / "env/bin/fedjax-bandits", *command, cwd=tmp_path, env=environment
-    )
+    assert "FedLinUCB" in as_user(program, *command)
     assert {path.suffix for path in (tmp_path / "out").iterdir()} >= {".nc", ".csv", ".png", ".pdf"}
