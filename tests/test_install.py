@@ -55,6 +55,8 @@ def test_a_fresh_install_runs_at_the_lowest_versions(tmp_path):
     as_user(python, ROOT / "tests/smoke_job.py")
     (tmp_path / "study.toml").write_text(EXPERIMENT)
     assert "scheduled" in as_user(program, "run", "study.toml", "--out", "study")
+    usage = subprocess.run([program, "run"], capture_output=True, text=True, env=environment)
+    assert "Missing argument" in usage.stderr
 
     # An install from git holds only what is committed.
     install("--reinstall-package=fedjax-bandits", f"git+{ROOT.as_uri()}")
