@@ -10,6 +10,9 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import fedjax_bandits as fb
+from fedjax_bandits.envs.pool import PoolInstance
+from fedjax_bandits.kernels import random
+from fedjax_bandits.kernels.linalg import inner
 from tests.kernels.forms import forms_for
 
 NAMES = [
@@ -44,6 +47,15 @@ class PopularPool(fb.envs.Pool):
     def draw(self, instance, key, pull, agent):
         draw = super().draw(instance, key, pull, agent)
         return draw._replace(info=draw.info | {"popularity": draw.features[:, 0]})
+
+
+@fb.component
+class ExactPool(PopularPool):
+    """Uniform draws are exact, but the last bit of a 32-bit normal one depends on the fusion."""
+
+    def init(self, key, agents):
+        arms = random.uniform(key, 0, (self.sets, self.arms, self.dim)).astype(float) - 0.5
+        return PoolInstance(arms, inner(arms, arms[0, 0])[None])
 
 
 def build(name):
@@ -105,7 +117,7 @@ def compared(name):
 def test_accelerator_forms_agree_with_the_cpu_forms(name, keys):
     # Long rows and many draws, since short ones have a single form.
     needs_pool = name in REFUSED and name != "AsyncLinUCBAM"
-    env = PopularPool(dim=8, arms=5, sets=1) if needs_pool else fb.envs.UniformBox(8, 5)
+    env = ExactPool(dim=8, arms=5, sets=1) if needs_pool else fb.envs.UniformBox(8, 5)
     run = functools.partial(fb.rollout, build(name), env, EVERYONE, rounds=ROUNDS, record=ROUNDS)
     programs, runs = [], []
     for platform in ("cpu", "gpu"):
