@@ -22,6 +22,7 @@ from fedjax_bandits.algorithms.private_fedlinucb import PrivateFedLinUCB
 from fedjax_bandits.algorithms.uniform_random import UniformRandom
 from fedjax_bandits.algorithms.upload_rules import DeterminantRule, Unsent, UploadRule
 from fedjax_bandits.components import component, static
+from fedjax_bandits.engine.rollout import Rollout, rollout
 from fedjax_bandits.interfaces import (
     Algorithm,
     Arrivals,
@@ -34,7 +35,6 @@ from fedjax_bandits.interfaces import (
     Traffic,
 )
 from fedjax_bandits.simulation.checker import check_algorithm
-from fedjax_bandits.simulation.rollout import Rollout, rollout
 from fedjax_bandits.simulation.sweeps import sweep
 from fedjax_bandits.version import __version__ as __version__
 

@@ -10,9 +10,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from fedjax_bandits.components import component, static
+from fedjax_bandits.kernels import control
 
 DIRECTIONS = ("up", "down", "peer")
 
@@ -87,6 +89,12 @@ class Problem:
     info: tuple[str, ...] = static()  # the keys of `Offer.info`
     pool: DecisionPool | None
     sample_set: Callable[[PRNGKeyArray], Float[Array, "arms dim"]] | None
+    traced_rounds: Int[Array, ""] | None = None  # read it through `horizon`
+
+    @property
+    def horizon(self) -> ArrayLike:
+        """The rounds, for arithmetic in JAX. Reading `rounds` ties a program to one horizon."""
+        return self.rounds if isinstance(self.rounds, int) else jnp.asarray(self.traced_rounds)
 
 
 class Draw(NamedTuple):
@@ -128,7 +136,7 @@ class Traffic(NamedTuple):
 
     messages: Int[Array, "3"]
     scalars: Int[Array, "3"]
-    bits_per_scalar: Int[Array, "3"]
+    bits_per_scalar: Float[Array, "3"]  # the mean
 
     @classmethod
     def of(
@@ -140,10 +148,26 @@ class Traffic(NamedTuple):
     ) -> "Traffic":
         """Take (messages, scalars in all of them) by direction.
 
-        A third entry gives the bits in a quantised scalar, in place of 32.
+        A third entry gives the mean bits in a scalar, in place of 32. An exchange's bits are
+        rounded to a whole number, so 10 scalars of 4 bits and one of 32 are `(1, 11, 72 / 11)`.
         """
-        columns = zip(*((*sent, 32)[:3] for sent in (up, down, peer)), strict=True)
-        return cls(*(jnp.stack([jnp.int32(n) for n in column]) for column in columns))
+        *counts, widths = zip(*((*sent, 32)[:3] for sent in (up, down, peer)), strict=True)
+        messages, scalars = (jnp.array([whole(n) for n in column]) for column in counts)
+        return cls(messages, scalars, jnp.array(widths, float))
+
+
+def whole(count: Any) -> Any:
+    """Round a count to the nearest 32-bit integer."""
+    if isinstance(count, int):
+        return np.int32(count)
+    is_float = jnp.issubdtype(jnp.result_type(count), jnp.floating)
+    return jnp.int32(jnp.round(count) if is_float else count)
+
+
+def written_for(part: Any, shortcut: str, *methods: str) -> bool:
+    """Tell whether `shortcut` still stands for `methods`, or a subclass has since changed one."""
+    owner = next(cls for cls in type(part).__mro__ if shortcut in vars(cls))
+    return all(getattr(type(part), name) is getattr(owner, name, None) for name in methods)
 
 
 class Algorithm(abc.ABC):
@@ -187,6 +211,27 @@ class Algorithm(abc.ABC):
         """Estimate the relative rounding error. Above 0.01 warns; NaN fails the run."""
         return jnp.zeros(())
 
+    def warnings_for(self, problem: Problem, state: Any) -> dict[str, ArrayLike]:
+        """Return messages for `simulate` to warn with, and whether each applies to this run."""
+        return {}
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        """Say whether choices depend on nothing that was observed since the last exchange.
+
+        A `pairwise` or `simultaneous` algorithm is then played many turns at once. `observe` must
+        also take such a stretch: a pull whose fields have one more leading axis, but for a
+        pairwise `agent`. It returns the state after all of them, and for each whether an exchange
+        may be due if none came before. `rounding_risk` should not fall as a run goes on.
+        """
+        return False
+
+    def choose_many(
+        self, problem: Problem, state: Any, offers: Offer
+    ) -> Int[Array, "turns *width"]:
+        """Return what `choose` would for each turn of a stretch. Replace it only for speed."""
+        axes = Offer(0, None if self.pairwise else 0, *[0] * 5)  # type: ignore[arg-type]
+        return jax.vmap(lambda offer: self.choose(problem, state, offer), (axes,))(offers)
+
 
 class Environment(abc.ABC):
     """Arms and rewards. Subclass it under `@component`.
@@ -212,8 +257,27 @@ class Environment(abc.ABC):
     ) -> Draw:
         """Return the pull with index `pull`, from 0. `key` is the same for all pulls of a run."""
 
+    def draw_many(
+        self,
+        instance: Any,
+        key: PRNGKeyArray,
+        pulls: Int[Array, " pulls"],
+        agents: Int[Array, " pulls"],
+    ) -> Draw:
+        """Return what `draw` would for each pull of a stretch. Replace it only for speed."""
+        return control.each(
+            lambda pull, agent: self.draw(instance, key, pull, agent), pulls, agents
+        )
+
     def pool(self, instance: Any, agents: int) -> DecisionPool | None:
         """Return the distribution of decision sets if it is finite; `info["set"]` indexes it."""
+        return None
+
+    def pool_means(self, instance: Any) -> Float[Array, "agents sets arms"] | None:
+        """Return the means of the pool's sets, if every draw has just its set's arms and means.
+
+        One row may stand for all agents. It is only for speed: both are then looked up.
+        """
         return None
 
     def set_sampler(self, instance: Any) -> Callable[[PRNGKeyArray], Array] | None:

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from fedjax_bandits import kernels, validation
 from fedjax_bandits.algorithms.batch_grid import Batch, batch_grid
 from fedjax_bandits.algorithms.batch_policy import Evidence, PoolPolicy, Sample, SampledPolicy
-from fedjax_bandits.algorithms.rounds import OFFER_AXES
+from fedjax_bandits.algorithms.rounds import OFFER_AXES, over_stretch
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import RidgeModel, Sums, random
@@ -112,6 +112,9 @@ class BatchElimination(Algorithm):
         batch = self._batch(problem, none)
         return State(learners, gathered, none, batch, jnp.zeros(()), key)
 
+    def plays_stretches(self, problem: Problem) -> bool:
+        return True
+
     def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
         def draw_arm(learner: Learner, offer: Offer) -> Array:
             return learner.policy.draw_arm(self._evidence(state, learner), offer)
@@ -124,11 +127,11 @@ class BatchElimination(Algorithm):
         if not self._grid(problem):
             return state, False
         reward_sums, grams, sets = state.gathered
-        estimating = pull.round <= state.batch.end - state.batch.exploring
-        features = jnp.where(estimating, pull.features, 0)
-        reward_sums += pull.reward[:, None] * features
+        estimating = (pull.round <= state.batch.end - state.batch.exploring)[..., None]
+        features = jnp.where(estimating[..., None], pull.features, 0)
+        reward_sums += over_stretch(pull.reward[..., None] * features, pull)
         if grams is not None:
-            grams += jax.vmap(jnp.outer)(features, features)
+            grams += over_stretch(features[..., None] * features[..., None, :], pull)
         if sets is not None:
             met = (pull.agent, pull.offer.info["set"])
             sets = sets.at[met].add(jnp.int32(pull.active & ~estimating))

@@ -1,6 +1,5 @@
 """DELB (Wang, Hu, Chen and Wang 2019)."""
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -110,7 +109,7 @@ class DELB(PhasedElimination):
 
     def _budget(self, problem: Problem, number: Array) -> Array:
         if self.constant is not None:
-            log_pulls = math.log(problem.agents * problem.rounds)
+            log_pulls = jnp.log(problem.agents * jnp.asarray(problem.horizon, float))
             return self.constant * 4**number * problem.dim**2 * log_pulls
         confidence = jnp.log(2 * problem.arms * number * (number + 1)) - jnp.log(self.delta)
         return 4 * problem.dim * (self.noise_std * 2**number) ** 2 * confidence

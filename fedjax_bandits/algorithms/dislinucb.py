@@ -1,6 +1,5 @@
 """DisLinUCB (Wang, Hu, Chen and Wang 2019)."""
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -95,9 +94,9 @@ class DisLinUCB(learner.RidgeLearner):
         return state.server.risk + kernels.update_risk(state.agents.models, self.ridge)
 
 
-def paper_threshold(problem: Problem) -> float:
-    rounds, agents = problem.rounds, problem.agents
-    return rounds * math.log(agents * rounds) / (problem.dim * agents)
+def paper_threshold(problem: Problem) -> Array:
+    rounds, agents = jnp.asarray(problem.horizon, float), problem.agents
+    return rounds * jnp.log(agents * rounds) / (problem.dim * agents)
 
 
 def _synced(problem: Problem, server: Server, round: Array) -> State:

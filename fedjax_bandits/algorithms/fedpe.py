@@ -1,6 +1,5 @@
 """Fed-PE and Enhanced Fed-PE (Huang, Wu, Yang and Shen 2021)."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -123,9 +122,9 @@ class FedPE(PhasedElimination):
 
     def _squared_radius(self, problem: Problem) -> Array:
         """Take the smaller of a union bound over agents and a bound on the whole ellipsoid."""
-        ends = (2**count - 2 + problem.arms * count for count in itertools.count(1))
-        phases = next(count for count, end in enumerate(ends, 1) if end >= problem.rounds)
-        base = 2 * (math.log(problem.arms * phases) - jnp.log(self.delta))
+        ends = [min(2**count - 2 + problem.arms * count, 2**31 - 1) for count in range(1, 32)]
+        phases = 1 + jnp.sum(jnp.array(ends) < problem.horizon, dtype=float)
+        base = 2 * (jnp.log(problem.arms * phases) - jnp.log(self.delta))
 
         def ellipsoid(tenths: Array) -> Array:
             return base + problem.dim * (jnp.log(tenths / 10) + 1)

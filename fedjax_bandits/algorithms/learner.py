@@ -13,7 +13,12 @@ from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Algorithm, Offer, Problem, Pull
 from fedjax_bandits.kernels import RidgeModel, Sums, random
 from fedjax_bandits.kernels.branching import each_where
-from fedjax_bandits.kernels.stacks import put, take
+from fedjax_bandits.kernels.choice import best_arms
+from fedjax_bandits.kernels.confidence import fitted_scores, screened_scores
+from fedjax_bandits.kernels.linalg import WRITTEN_OUT, matmul, on_cpu, once
+from fedjax_bandits.kernels.stacks import add, put, take
+
+_SCREENED_SIZE = 16  # with fewer arms or features, all widths cost less than ruling some out
 
 
 @component
@@ -53,19 +58,36 @@ class RidgeLearner(Algorithm):
     def _pick(self, models: RidgeModel, offer: Offer) -> Array:
         """Choose for one agent, from one model for all arms or one for each."""
         count, dim = models.estimate.shape
-        noise = random.normal(offer.key, 0, (count, dim)).astype(float)
+        noise = None
+        if self.choice == "thompson":
+            noise = random.normal(offer.key, 0, (count, dim)).astype(float)
 
-        def score(model: RidgeModel, features: Array, noise: Array) -> Array:
+        def score(model: RidgeModel, features: Array, noise: Array | None) -> Array:
             beta = self._radius(model, offer.round, count)
-            if self.choice == "thompson":
+            if noise is not None:
                 return kernels.sampled_scores(model, features, beta, noise)
+            if count == 1 and min(features.shape) >= _SCREENED_SIZE and on_cpu():
+                return screened_scores(model, features, offer.available, jnp.asarray(beta, float))
             return kernels.optimistic_scores(model, features, beta)
 
         if count == 1:
-            scores = score(take(models, 0), offer.features, noise[0])
+            scores = score(take(models, 0), offer.features, take(noise, 0))
         else:
             scores = jax.vmap(score)(models, offer.features, noise)
         return kernels.best_arm(scores, offer.available, offer.bits)
+
+    def _pick_fitted(self, models: RidgeModel, offers: Offer) -> Array:
+        """Choose for many offers, from models that no pull has updated since their fit."""
+        (count, dim), shape = models.estimate.shape, offers.bits.shape
+        rounds = jnp.broadcast_to(offers.round.T, shape[::-1]).T
+        offers = offers._replace(round=rounds, agent=jnp.broadcast_to(offers.agent, shape))
+        offers = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(shape) :]), offers)
+        if count > 1 or self.choice == "thompson" or dim > WRITTEN_OUT or not on_cpu():
+            return jax.vmap(self._pick, (None, 0))(models, offers).reshape(shape)
+        model, features = take(models, 0), jnp.moveaxis(offers.features, 0, -1)
+        beta = jax.vmap(lambda round: self._radius(model, round, 1))(offers.round)
+        scores = once(lambda: fitted_scores(model, features, beta))
+        return best_arms(scores, offers.available.T, offers.bits).reshape(shape)
 
     def _radius(self, model: RidgeModel, round: Array, models: int) -> ArrayLike:
         if isinstance(self.beta, SelfNormalized):
@@ -91,7 +113,18 @@ def learn(models: RidgeModel, index: Any, pull: Pull) -> tuple[RidgeModel, Array
 
 
 def sums_of(pull: Pull) -> Sums:
-    return kernels.pull_sums(pull.features, pull.reward, pull.active)
+    """Return the sums of one pull, or of each in a stretch."""
+    sums = jax.vmap(kernels.pull_sums) if pull.reward.ndim else kernels.pull_sums
+    return sums(pull.features, pull.reward, pull.active)
+
+
+def gather(problem: Problem, unsent: Sums, pull: Pull, *row: Array) -> Sums:
+    """Add a pull, or a stretch of them, to `unsent[*row]`, which is stacked over the models."""
+    if not pull.reward.ndim or problem.models > 1:
+        return add(unsent, (*row, model_of(problem, pull)), sums_of(pull))
+    features, count = pull.features, pull.active.sum(dtype=jnp.int32)
+    sums = Sums(matmul(features.T, features), matmul(pull.reward, features), count)
+    return add(unsent, (*row, 0), sums)
 
 
 def exact_gain(models: RidgeModel, sums: Sums) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -48,6 +49,12 @@ class UploadingLearner(learner.RidgeLearner):
         assert models is not None
         return self._pick(models, offer)
 
+    def plays_stretches(self, problem: Problem) -> bool:
+        return self.upload.monotone and not self.act_on_unsent
+
+    def choose_many(self, problem: Problem, state: State, offers: Offer) -> Array:
+        return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)
+
     def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
         agents, index = state.agents, (pull.agent, learner.model_of(problem, pull))
         if agents.current is not None:
@@ -56,13 +63,18 @@ class UploadingLearner(learner.RidgeLearner):
             # Widths only shrink as unsent data gather, so the stale ones bound the gain.
             assert agents.downloaded is not None
             factor = take(agents.downloaded.factor, index)
-            current, gain = None, jnp.log1p(kernels.squared_widths(factor, pull.features))
+            widths = jax.vmap(kernels.squared_widths) if factor.ndim > 2 else kernels.squared_widths
+            current, gain = None, jnp.log1p(widths(factor, pull.features))
         agents = agents._replace(
             current=current,
-            unsent=add(agents.unsent, index, learner.sums_of(pull)),
-            gain=add(agents.gain, pull.agent, gain),
+            unsent=learner.gather(problem, agents.unsent, pull, pull.agent),
+            gain=add(agents.gain, pull.agent, jnp.sum(gain)),
         )
-        return state._replace(agents=agents), self._wants_upload(take(agents, pull.agent), pull)
+        if pull.round.ndim:
+            due = self._wants_along(problem, take(state.agents, pull.agent), pull, gain)
+        else:
+            due = self._wants_upload(take(agents, pull.agent), pull.round)
+        return state._replace(agents=agents), due
 
     def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
         agent, server = state
@@ -71,7 +83,7 @@ class UploadingLearner(learner.RidgeLearner):
         assert agent.downloaded is not None
         agent = agent._replace(gain=learner.exact_gain(agent.downloaded, agent.unsent))
         return control.cond(
-            self._wants_upload(agent, pull),
+            self._wants_upload(agent, pull.round),
             lambda state: self._exchange(problem, state, pull),
             lambda state: (state, Traffic.of()),
             State(agent, server),
@@ -84,9 +96,22 @@ class UploadingLearner(learner.RidgeLearner):
         # A NaN gain would never fire again, and nothing else would show it.
         return jnp.where(jnp.isfinite(state.agents.gain).all(), risk, jnp.nan)
 
-    def _wants_upload(self, agent: Agent, pull: Pull) -> Array:
+    def _wants_along(self, problem: Problem, agent: Agent, pulls: Pull, gains: Array) -> Array:
+        """Ask the rule after each pull of a stretch. Sums that it does not read cost nothing."""
+        each = jax.vmap(lambda sums, model: add(no_sums(problem), model, sums), (0, 0))(
+            learner.sums_of(pulls), jnp.broadcast_to(learner.model_of(problem, pulls), gains.shape)
+        )
+
+        def ask(sums: Sums, gain: Array, round: Array) -> Array:
+            unsent = kernels.add_sums(agent.unsent, sums)
+            return self._wants_upload(agent._replace(unsent=unsent, gain=agent.gain + gain), round)
+
+        so_far = jax.tree.map(lambda x: jnp.cumsum(x, axis=0, dtype=x.dtype), (each, gains))
+        return jax.vmap(ask)(*so_far, pulls.round)
+
+    def _wants_upload(self, agent: Agent, round: Array) -> Array:
         gram, reward_sum, pulls = agent.unsent
-        age = pull.round - agent.synced_round
+        age = round - agent.synced_round
         answer = self.upload.should_upload(Unsent(pulls.sum(), age, agent.gain, gram, reward_sum))
         if jnp.shape(answer) != () or jnp.result_type(answer) != jnp.bool_:
             raise ValueError(f"upload: should_upload must return one boolean, got {answer!r}")

@@ -2,12 +2,13 @@
 
 import abc
 import dataclasses
+import functools
 from dataclasses import KW_ONLY
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits.algorithms import learner
@@ -18,6 +19,14 @@ from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import RidgeModel, Sums, privacy, random
 from fedjax_bandits.kernels.stacks import add, stack
+
+_BOUND = 1 + 1e-6  # rounding alone may take a unit vector past 1
+_CLIPPED = (
+    "features longer than 1 were clipped, which biases the estimate; divide all features by the "
+    "length of the longest",
+    "rewards outside [-1, 1] were clipped, which biases the estimate; rescale the rewards into "
+    "that range, noise included",
+)
 
 
 class Noise(NamedTuple):
@@ -37,6 +46,7 @@ class State(NamedTuple):
     key: PRNGKeyArray
     synced_round: Int[Array, ""]
     risk: Float[Array, ""]
+    clipped: Bool[Array, "2"]  # whether any features were, and any reward
 
 
 @component
@@ -75,6 +85,9 @@ class NoisyLearner(learner.RidgeLearner):
         risk = state.risk + kernels.update_risk(state.agents.models, state.noise.floor)
         return jnp.where(jnp.isfinite(state.agents.gain).all(), risk, jnp.nan)
 
+    def warnings_for(self, problem: Problem, state: State) -> dict[str, ArrayLike]:
+        return dict(zip(_CLIPPED, state.clipped, strict=True))
+
     def _allowing_for(self, noise: Noise, problem: Problem) -> "NoisyLearner":
         """Widen a self-normalised radius by what the shifted ridge and the noise can do."""
         if not isinstance(self.beta, learner.SelfNormalized):
@@ -95,20 +108,25 @@ class NoisyLearner(learner.RidgeLearner):
         trees = stack(privacy.empty_tree(self._levels(problem), shape), problem.agents)
         shared = _fit_noisy(jnp.zeros(shape), ridge, noise)
         agents = _synced(problem, None if lazy else shared)
-        return State(agents, trees, shared, noise, key, jnp.int32(0), jnp.zeros(()))
+        return State(
+            agents, trees, shared, noise, key, jnp.int32(0), jnp.zeros(()), jnp.zeros(2, bool)
+        )
 
     def _learn(self, problem: Problem, state: State, pull: Pull) -> State:
         def learn(agent: Agent, pull: Pull) -> Agent:
-            features, reward = privacy.clip_pull(pull.features, pull.reward)
-            pull = pull._replace(features=features, reward=reward)
-            index = learner.model_of(problem, pull)
-            agent = agent._replace(unsent=add(agent.unsent, index, learner.sums_of(pull)))
-            if agent.models is None:
-                return agent
-            models, gain = learner.learn(agent.models, index, pull)
-            return agent._replace(models=models, gain=agent.gain + gain)
+            models, gain = learner.learn(agent.models, learner.model_of(problem, pull), pull)
+            return Agent(models, learner.gather(problem, agent.unsent, pull), agent.gain + gain)
 
-        return state._replace(agents=update_agents(problem, learn, state.agents, pull))
+        sizes = (jnp.linalg.norm(pull.features, axis=-1), jnp.abs(pull.reward))
+        clipped = state.clipped | jnp.stack([jnp.any(size > _BOUND) for size in sizes])
+        clip = jnp.vectorize(privacy.clip_pull, signature="(d),()->(d),()")
+        features, reward = clip(pull.features, pull.reward)
+        pull = pull._replace(features=features, reward=reward)
+        if state.agents.models is None:
+            agents = state.agents._replace(unsent=_gather_all(problem, state.agents.unsent, pull))
+        else:
+            agents = update_agents(problem, learn, state.agents, pull)
+        return state._replace(agents=agents, clipped=clipped)
 
     def _sync(self, problem: Problem, state: State, round: Array) -> tuple[State, Traffic]:
         unsent, noise = state.agents.unsent, state.noise
@@ -136,6 +154,16 @@ class NoisyLearner(learner.RidgeLearner):
         upper = jnp.triu(square, 1)
         diagonal = self._diagonal_noise * square * jnp.eye(shape[-2])
         return jnp.concatenate([upper + upper.mT + diagonal, column], axis=-1)
+
+
+def _gather_all(problem: Problem, unsent: Sums, pull: Pull) -> Sums:
+    """Add a round's pulls, or a stretch of rounds, to their agents' sums."""
+    own = pull._replace(round=None, offer=None)
+    if problem.everyone:
+        gather = functools.partial(learner.gather, problem)
+        return jax.vmap(gather, (0, pull.round.ndim))(unsent, own)
+    own = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[pull.reward.ndim :]), own)
+    return add(unsent, (own.agent, learner.model_of(problem, own)), learner.sums_of(own))
 
 
 def _fit_noisy(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from fedjax_bandits.algorithms.rounds import over_stretch
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import control
 
@@ -61,6 +62,9 @@ class PhasedElimination(Algorithm):
                 "change from pull to pull; use one such as envs.Pool(dim, arms, sets=1)"
             )
 
+    def plays_stretches(self, problem: Problem) -> bool:
+        return True
+
     def choose(self, problem: Problem, state: Any, offer: Offer) -> Array:
         phase = state.phase
         arm = jnp.sum(phase.ends < offer.round - phase.rounds_before, axis=1, dtype=jnp.int32)
@@ -68,10 +72,11 @@ class PhasedElimination(Algorithm):
 
     def observe(self, problem: Problem, state: Any, pull: Pull) -> tuple[Any, Array]:
         phase, played = state.phase, pull.round - state.phase.rounds_before
-        listed = pull.active & (played <= phase.ends[:, -1])
-        counted = listed[:, None] & (pull.arm[:, None] == jnp.arange(problem.arms, dtype=jnp.int32))
+        listed = pull.active & (played[..., None] <= phase.ends[:, -1])
+        is_arm = pull.arm[..., None] == jnp.arange(problem.arms, dtype=jnp.int32)
+        rewards = jnp.where(listed[..., None] & is_arm, pull.reward[..., None], 0)
         # Kahan's summation: a phase may add more rewards than float32 can count.
-        addend = jnp.where(counted, pull.reward[:, None], 0) - phase.rounding
+        addend = over_stretch(rewards, pull) - phase.rounding
         sums = phase.reward_sums + addend
         phase = phase._replace(reward_sums=sums, rounding=(sums - phase.reward_sums) - addend)
         return state._replace(phase=phase), (played == 1) | (played == phase.length)

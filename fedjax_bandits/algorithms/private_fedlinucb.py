@@ -9,7 +9,7 @@ from fedjax_bandits import validation
 from fedjax_bandits.algorithms.learner import SelfNormalized
 from fedjax_bandits.algorithms.noisy_sync import Noise, NoisyLearner, State
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Problem, Pull, Traffic
+from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import privacy
 
 
@@ -67,6 +67,12 @@ class PrivateFedLinUCB(NoisyLearner):
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         noise = self._noise(problem)
         return self._start(problem, key, noise, noise.floor + noise.matrix_norm, self.lazy)
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        return self.lazy
+
+    def choose_many(self, problem: Problem, state: State, offers: Offer) -> Array:
+        return self._allowing_for(state.noise, problem)._pick_fitted(state.shared, offers)
 
     def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
         due = pull.round - state.synced_round >= self._batch_length(problem)

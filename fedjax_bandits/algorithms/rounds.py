@@ -35,3 +35,8 @@ def update_agents(
     rows = update_all(take(agents, pull.agent), pull)
     targets = jnp.where(pull.active, pull.agent, problem.agents)
     return put_inside(agents, targets, rows)
+
+
+def over_stretch(values: Array, pull: Pull) -> Array:
+    """Sum over the rounds, if `pull` is a stretch of them."""
+    return jnp.sum(values, axis=0, dtype=values.dtype) if pull.round.ndim else values

@@ -13,7 +13,7 @@ from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import CompactProbabilities, DecisionPool, Draw, Environment
 from fedjax_bandits.kernels import random
 from fedjax_bandits.kernels.linalg import inner
-from fedjax_bandits.kernels.stacks import take
+from fedjax_bandits.kernels.stacks import take, take_set
 
 
 class PoolInstance(NamedTuple):
@@ -44,9 +44,7 @@ class PoolEnvironment(Environment):
         else:
             cumulative = random.accumulate(instance.probabilities.astype(jnp.float32))
             index = random.categorical(random.bits(key, pull), _own_row(cumulative, agent))
-        sets, arms, dim = instance.features.shape
-        # One long row is gathered faster than many short ones.
-        features = take(instance.features.reshape(sets, -1), index).reshape(arms, dim)
+        features = take_set(instance.features, index)
         available = take(instance.available, index)
         means = take(instance.means, (agent if len(instance.means) > 1 else 0, index))
         noise = self.noise_std * random.normal(key, pull, stream=1)
@@ -61,6 +59,9 @@ class PoolEnvironment(Environment):
             self._probabilities(instance, agents),
             fixed=self.fixed or sets == 1,
         )
+
+    def pool_means(self, instance: PoolInstance) -> Array:
+        return instance.means
 
     def _probabilities(self, instance: PoolInstance, agents: int) -> Array | CompactProbabilities:
         rows, sets = instance.probabilities, len(instance.features)

@@ -11,7 +11,9 @@ from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Draw, Environment
 from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.linalg import inner, once
+from fedjax_bandits.kernels.linalg import WRITTEN_OUT, inner, on_cpu, once
+
+_MANY_PULLS = 16
 
 
 @component
@@ -49,15 +51,22 @@ class UniformBox(Environment):
         means = inner(features, instance)
         return Draw(features, means, means + self.noise_std * random.normal(key, pull, stream=1))
 
+    def draw_many(self, instance: Array, key: PRNGKeyArray, pulls: Array, agents: Array) -> Draw:
+        if len(pulls) < _MANY_PULLS or self.dim > WRITTEN_OUT or not on_cpu():
+            return super().draw_many(instance, key, pulls, agents)
+        # The pulls lie last in memory, where the loops that score them want them.
+        features = _box(key, pulls, self.dim, self.arms)
+        means = once(lambda: sum(features[:, i] * instance[i] for i in range(self.dim))).T
+        noise = self.noise_std * random.normal(key, pulls, stream=1)
+        return Draw(jnp.moveaxis(features, -1, 0), means, means + noise[:, None])
+
     def set_sampler(self, instance: Array) -> Callable[[PRNGKeyArray], Array]:
         return jax.tree_util.Partial(_sampler(self.dim, self.arms))
 
 
 def _box(key: PRNGKeyArray, index: ArrayLike, dim: int, arms: int) -> Array:
-    edge = dim**-0.5
-    return once(
-        lambda: ((random.uniform(key, index, (arms, dim)) - 0.5) * (2 * edge)).astype(float)
-    )
+    side = 2 * dim**-0.5
+    return random.mapped_uniform(lambda u: (u - 0.5) * side, key, index, (arms, dim), dtype=float)
 
 
 @functools.cache  # one function for each size, so that equal problems have equal structure

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
 import pydantic
 
 import fedjax_bandits as fb
 from fedjax_bandits import validation
+from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.experiments import parts
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
 from fedjax_bandits.simulation.job import Job, make_job
-from fedjax_bandits.simulation.rollout import check_setting
-from fedjax_bandits.simulation.world import make_world
 
 
 class _Contents(pydantic.BaseModel, extra="forbid", strict=True):
@@ -102,8 +100,7 @@ def _build(contents: _Contents, builder: parts.Builder) -> Experiment:
     if hasattr(env, "agents"):
         builder = dataclasses.replace(builder, sizes={"agents": env.agents})
     arrivals = builder.build("arrivals", contents.arrivals, parts.arrivals())
-    check_setting({}, env, arrivals, rounds)
-    problem = jax.eval_shape(lambda: make_world(env, arrivals, jax.random.key(0), rounds).problem)
+    problem = check_setting({}, env, arrivals, rounds)
 
     algorithms: dict[str, fb.Algorithm] = {}
     for label, table in contents.algorithms.items():

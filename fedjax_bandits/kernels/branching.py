@@ -41,6 +41,9 @@ def when_row(
     *context: Any,
 ) -> tuple[Rows, State]:
     """As `when`, but `step(rows[row], state, *context)` also renews one row of a large stack."""
+    if control.is_eager() and not isinstance(due, jax.core.Tracer):
+        own, state = step(take(rows, row), state, *context) if due else (take(rows, row), state)
+        return put(rows, row, own), state
     leaves, structure = jax.tree.flatten(context)
 
     @jax.jit  # traced once, though each level of `vmap` asks again
@@ -48,6 +51,17 @@ def when_row(
         return step(rows, state, *jax.tree.unflatten(structure, leaves))
 
     return _branch(flat_step, ())(jnp.asarray(due, bool), jnp.int32(row), rows, state, leaves)
+
+
+@jax.custom_batching.custom_vmap
+def any_run(holds: Array) -> Array:
+    """Return `holds`; under `vmap`, whether it holds in any run, so that all loop in step."""
+    return holds
+
+
+@any_run.def_vmap
+def _any_of_batch(size: int, batched: list[bool], holds: Array) -> tuple[Array, bool]:
+    return any_run(holds.any()), False
 
 
 def each_where(mask: Array, step: Callable[..., State], states: State, *contexts: Any) -> State:

@@ -1,11 +1,21 @@
 """Confidence widths and the scores built on them."""
 
-import chex
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+import functools
+from typing import Any
 
+import chex
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from fedjax_bandits.kernels import control
+from fedjax_bandits.kernels.choice import TIE_TOLERANCE, highest
 from fedjax_bandits.kernels.linalg import UNROLLED, inner, matmul
 from fedjax_bandits.kernels.ridge import RidgeModel
+from fedjax_bandits.kernels.stacks import put, take
+
+_MARGIN = 10 * TIE_TOLERANCE  # an arm that is ruled out must not tie, however the bound rounds
 
 
 def squared_widths(
@@ -29,6 +39,79 @@ def optimistic_scores(
     [5.0]
     """
     return inner(features, model.estimate) + beta * jnp.sqrt(squared_widths(model.factor, features))
+
+
+@jax.custom_batching.custom_vmap
+def screened_scores(
+    model: RidgeModel,
+    features: Float[Array, "arms dim"],
+    available: Bool[Array, " arms"],
+    beta: Float[Array, ""],
+) -> Float[Array, " arms"]:
+    """Return `optimistic_scores` for arms that may be best, and less than the best for others.
+
+    The widths are most of a round's work, and a cheap bound on them rules out most arms. That
+    takes branches, so under `vmap` all are worked out.
+    """
+    sizes = jnp.abs(model.factor)
+    largest_variance = highest(sizes.sum(axis=0), 0) * highest(sizes.sum(axis=1), 0)  # or more
+    means = inner(features, model.estimate)
+    ceilings = means + beta * jnp.sqrt(largest_variance * inner(features, features))
+    ceilings = jnp.where(available, ceilings, -jnp.inf)
+
+    def refine(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        scores, open_ceilings, _ = carry
+        arm = lax.argmax(open_ceilings, 0, jnp.int32)
+        exact = take(means, arm) + beta * jnp.sqrt(
+            squared_widths(model.factor, take(features, arm))
+        )
+        scores, open_ceilings = put((scores, open_ceilings), arm, (exact, -jnp.inf))
+        best = highest(scores, 0)
+        return scores, open_ceilings, jnp.sum(open_ceilings >= best - _MARGIN * jnp.abs(best))
+
+    def few_are_left(carry: tuple[Array, Array, Array]) -> Array:
+        return (carry[2] > 0) & (carry[2] <= len(features) // 4)
+
+    start = (jnp.full_like(means, -jnp.inf), ceilings, jnp.ones((), int))
+    scores, open_ceilings, left = control.while_loop(few_are_left, refine, start)
+    return control.cond(
+        left == 0,
+        lambda: jnp.maximum(scores, open_ceilings),
+        lambda: means + beta * jnp.sqrt(squared_widths(model.factor, features)),
+    )
+
+
+@screened_scores.def_vmap
+def _all_scores(size: int, batched: list[Any], *operands: Any) -> tuple[Array, bool]:
+    axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
+
+    def scores(model: RidgeModel, features: Array, _: Array, beta: Array) -> Array:
+        return optimistic_scores(model, features, beta)
+
+    return jax.vmap(scores, tuple(axes), axis_size=size)(*operands), True
+
+
+@jax.jit  # some hundreds of terms, traced once
+def fitted_scores(
+    model: RidgeModel, features: Float[Array, "arms dim pulls"], beta: Float[Array, " pulls"]
+) -> Float[Array, "arms pulls"]:
+    """Return `optimistic_scores` for many pulls, under a model straight from `fit_model`.
+
+    Its factor is upper triangular, so half the products are skipped. They are written out, with
+    the pulls last, so that a CPU does them all in one vectorised loop.
+    """
+    columns = [lax.index_in_dim(features, i, 1, keepdims=False) for i in range(features.shape[1])]
+
+    def product(vector: Array, length: int) -> Array:
+        weights = (lax.index_in_dim(vector, i, keepdims=False) for i in range(length))
+        terms = list(map(lax.mul, columns, weights))
+        # Short chains of additions overlap in the processor.
+        chains = (functools.reduce(lax.add, terms[i : i + 8]) for i in range(0, length, 8))
+        return functools.reduce(lax.add, chains)
+
+    whitened = (product(model.factor[:, j], j + 1) for j in range(len(columns)))
+    widths = jnp.sqrt(functools.reduce(lax.add, map(lax.square, whitened)))
+    return product(model.estimate, len(columns)) + beta * widths
 
 
 def sampled_scores(

@@ -31,6 +31,23 @@ def scan(step: Callable[[Tree, Any], Any], start: Tree, *args: Any, **options: A
     return jax.lax.scan(_with_varying_result(step), varying(start), *args, **options)
 
 
+def is_eager() -> bool:
+    """Tell whether the user is debugging under `jax.disable_jit`, and wants concrete values."""
+    return jax.config.jax_disable_jit  # type: ignore[attr-defined]
+
+
+def each(function: Callable[..., Tree], *rows: Any) -> Tree:
+    """Map `function` over the first axis."""
+    if is_eager():
+        return jax.lax.map(lambda row: function(*row), rows)
+    return jax.vmap(function)(*rows)
+
+
+def shapes_of(compute: Callable[[], Tree]) -> Tree:
+    """Return a pytree with the shapes and dtypes of `compute()`."""
+    return compute() if is_eager() else jax.eval_shape(compute)
+
+
 def varying(tree: Tree) -> Tree:
     """Mark every leaf as varying over the axes of any enclosing `shard_map`."""
     axes = jax.sharding.get_abstract_mesh().manual_axes

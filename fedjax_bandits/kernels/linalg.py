@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from fedjax_bandits.kernels import control
@@ -15,6 +16,8 @@ einsum = functools.partial(jnp.einsum, precision="highest")
 
 # Up to this length, a sum written out term by term fuses into its neighbours and beats a call.
 UNROLLED = 6
+# With many pulls on the last axis, that pays up to this length. Beyond it, compiling takes long.
+WRITTEN_OUT = 32
 
 
 def on_cpu() -> bool:
@@ -34,10 +37,15 @@ def once(compute: Callable[[], Array]) -> Array:
     XLA copies cheap-looking work into every consumer, and its CPU pipeline drops optimisation
     barriers before that. It cannot fuse across a branch that it cannot resolve.
     """
-    if not on_cpu():
+    if not on_cpu() or control.is_eager():
         return compute()
-    never = functools.partial(jnp.zeros_like, jax.eval_shape(compute))
-    return control.cond(jax.lax.optimization_barrier(jnp.bool_(True)), compute, never)
+    compute = jax.jit(compute, inline=True)  # traced once, for its shape and for the branch
+    shape = compute.eval_shape()
+
+    def never() -> Array:
+        return jax.lax.full(shape.shape, 0, shape.dtype)
+
+    return control.cond(jax.lax.optimization_barrier(np.True_), compute, never)
 
 
 def inner(left: Float[Array, "*batch n"], right: Float[Array, "*batch n"]) -> Array:

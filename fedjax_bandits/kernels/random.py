@@ -2,13 +2,17 @@
 
 This is Threefry-2x32 (Salmon et al. 2011), JAX's own generator, written out so that XLA fuses
 it into one vectorised loop and no key is derived for each pull. Values are drawn in 32 bits,
-so they are the same whatever JAX's precision.
+so they are the same whatever JAX's precision. An array of indices adds its axes last.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float32, Int32, PRNGKeyArray, UInt32
 
 from fedjax_bandits.kernels.linalg import on_cpu, once
@@ -20,15 +24,22 @@ _MANY = 32
 
 def threefry(key: PRNGKeyArray, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
     """Encrypt a pair of 32-bit counters into a pair of random words."""
-    key0, key1 = jax.random.key_data(key)
-    schedule = (key0, key1, key0 ^ key1 ^ jnp.uint32(_KEY_PARITY))
-    left, right = jnp.uint32(first) + key0, jnp.uint32(second) + key1
+    return _encrypt(jax.random.key_data(key), jnp.uint32(first), jnp.uint32(second))
+
+
+@jax.jit  # traced once for each shape, however often it is used
+def _encrypt(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    key0, key1 = key[0], key[1]
+    schedule = (key0, key1, key0 ^ key1 ^ np.uint32(_KEY_PARITY))
+    left, right = jnp.broadcast_arrays(first + key0, second + key1)
     for group in range(5):
         for rotation in _ROTATIONS[group % 2]:
-            left = left + right
-            right = ((right << rotation) | (right >> (32 - rotation))) ^ left
+            left = lax.add(left, right)
+            high = lax.shift_left(right, np.uint32(rotation))
+            low = lax.shift_right_logical(right, np.uint32(32 - rotation))
+            right = lax.bitwise_xor(lax.bitwise_or(high, low), left)
         left = left + schedule[(group + 1) % 3]
-        right = right + (schedule[(group + 2) % 3] + jnp.uint32(group + 1))
+        right = right + (schedule[(group + 2) % 3] + np.uint32(group + 1))
     return left, right
 
 
@@ -36,12 +47,20 @@ def bits(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
 ) -> UInt32[Array, "..."]:
     """Return the random words of draw `index`. Streams 0 to 15 of one key are independent."""
-    return _join(*_word_pairs(key, index, shape, stream), shape)
+    size, last = math.prod(shape), jnp.shape(index)
+    if size == 1:  # an axis of one lane would keep a loop over the indices from vectorising
+        return threefry(key, index, stream << 28)[0].reshape(shape + last)
+    return jnp.concatenate(_word_pairs(key, index, shape, stream))[:size].reshape(shape + last)
 
 
 def to_key(words: UInt32[Array, "2"]) -> PRNGKeyArray:
     """Make a key of two random words, whatever JAX's default generator."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def seed_key(seed: ArrayLike) -> PRNGKeyArray:
+    """Return `jax.random.key(seed)` as JAX's default generator gives it."""
+    return jax.random.key(seed, impl="threefry2x32")
 
 
 def to_unit(words: UInt32[Array, "..."]) -> Float32[Array, "..."]:
@@ -53,19 +72,41 @@ def uniform(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
 ) -> Float32[Array, "..."]:
     """Return uniform numbers in (0, 1)."""
-    if math.prod(shape) < _MANY or not on_cpu():
-        return to_unit(bits(key, index, shape, stream=stream))
-    # The same numbers. XLA's CPU loops have one output each, so two real halves would encrypt
-    # every counter twice.
-    pairs = once(lambda: jax.lax.complex(*map(to_unit, _word_pairs(key, index, shape, stream))))
-    return _join(pairs.real, pairs.imag, shape)
+    return mapped_uniform(lambda values: values, key, index, shape, stream=stream)
+
+
+def mapped_uniform(
+    function: Callable[[Array], Array],
+    key: PRNGKeyArray,
+    index: ArrayLike,
+    shape: tuple[int, ...],
+    *,
+    stream: int = 0,
+    dtype: Any = jnp.float32,
+) -> Array:
+    """Return `function(uniform(...)).astype(dtype)`, in as few passes as can be.
+
+    `function` acts on each number alone, and in 32 bits.
+    """
+    size, last = math.prod(shape), jnp.shape(index)
+    if size < 2 or size * math.prod(last) < _MANY or not on_cpu():
+        return function(to_unit(bits(key, index, shape, stream=stream))).astype(dtype)
+
+    def encrypt() -> Array:
+        """XLA's CPU loops have one output each, so two real halves would encrypt twice."""
+        return lax.complex(*(function(to_unit(w)) for w in _word_pairs(key, index, shape, stream)))
+
+    pairs = once(encrypt)
+    halves = once(lambda: jnp.concatenate([pairs.real, pairs.imag[: size // 2]], dtype=dtype))
+    return halves.reshape(shape + last)
 
 
 def normal(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
 ) -> Float32[Array, "..."]:
     """Return standard normal numbers."""
-    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, index, shape, stream=stream) - 1)
+    units = uniform(key, index, shape, stream=stream)
+    return once(lambda: math.sqrt(2) * lax.erf_inv(2 * units - 1))
 
 
 def integer(key: PRNGKeyArray, index: ArrayLike, limit: ArrayLike, *, stream: int = 0) -> Array:
@@ -87,10 +128,5 @@ def categorical(word: UInt32[Array, ""], cumulative: Array) -> Int32[Array, ""]:
 def _word_pairs(
     key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...], stream: int
 ) -> tuple[Array, Array]:
-    lanes = jnp.arange((math.prod(shape) + 1) // 2, dtype=jnp.uint32)
-    return threefry(key, index, lanes + jnp.uint32(stream << 28))
-
-
-def _join(first: Array, second: Array, shape: tuple[int, ...]) -> Array:
-    joined = jnp.concatenate([first, second]) if math.prod(shape) > 1 else first
-    return joined[: math.prod(shape)].reshape(shape)
+    lanes = jnp.arange((math.prod(shape) + 1) // 2, dtype=jnp.uint32) + np.uint32(stream << 28)
+    return threefry(key, index, lanes.reshape(-1, *[1] * jnp.ndim(index)))

@@ -4,6 +4,8 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 Tree = TypeVar("Tree")
 
@@ -18,12 +20,22 @@ def stack(tree: Tree, *sizes: int) -> Tree:
 
 def take(tree: Tree, index: Any) -> Tree:
     """Read `leaf[index]` from every leaf."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf).at[index].get(**_IN_RANGE), tree)
+    if (place := _one_place(index)) is None:
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf).at[index].get(**_IN_RANGE), tree)
+    return jax.tree.map(lambda leaf: _read(leaf, place), tree)
+
+
+def take_set(features: Any, index: Any) -> Any:
+    """Read decision sets from a pool. One long row is gathered faster than many short ones."""
+    rows = take(features.reshape(len(features), -1), index)
+    return rows.reshape(jnp.shape(index) + features.shape[1:])
 
 
 def put(tree: Tree, index: Any, rows: Tree) -> Tree:
     """Set `leaf[index]` in every leaf."""
-    return jax.tree.map(lambda leaf, row: leaf.at[index].set(row, **_IN_RANGE), tree, rows)
+    if (place := _one_place(index)) is None:
+        return jax.tree.map(lambda leaf, row: leaf.at[index].set(row, **_IN_RANGE), tree, rows)
+    return jax.tree.map(lambda leaf, row: _write(leaf, place, row), tree, rows)
 
 
 def put_inside(tree: Tree, index: Any, rows: Tree) -> Tree:
@@ -39,3 +51,33 @@ def add(tree: Tree, index: Any, rows: Tree) -> Tree:
 def zeros_like(tree: Tree) -> Tree:
     """Clear every leaf."""
     return jax.tree.map(jnp.zeros_like, tree)
+
+
+def _one_place(index: Any) -> tuple[Any, ...] | None:
+    """Return an index of single integers, which needs no gather: that is slow to trace and run."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if not all(isinstance(part, int) or getattr(part, "shape", None) == () for part in parts):
+        return None
+    return tuple(np.int32(p) if isinstance(p, int) else p.astype(jnp.int32) for p in parts)
+
+
+def _read(leaf: Any, place: tuple[Any, ...]) -> Any:
+    if not place:
+        return jnp.asarray(leaf)
+    rest = jnp.shape(leaf)[len(place) :]
+    starts, sizes = place + (np.int32(0),) * len(rest), (1,) * len(place) + rest
+    row = lax.dynamic_slice(leaf, starts, sizes, allow_negative_indices=False)
+    return lax.squeeze(row, range(len(place)))
+
+
+def _write(leaf: Any, place: tuple[Any, ...], row: Any) -> Any:
+    rest = leaf.shape[len(place) :]
+    if not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        row = jnp.asarray(row, leaf.dtype)
+    row, starts = (
+        jnp.broadcast_to(row, (1,) * len(place) + rest),
+        place + (np.int32(0),) * len(rest),
+    )
+    return (
+        lax.dynamic_update_slice(leaf, row, starts, allow_negative_indices=False) if place else row
+    )

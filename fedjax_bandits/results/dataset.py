@@ -1,7 +1,5 @@
 """The layout of a result, which saved files keep from one release to the next."""
 
-import importlib.metadata
-import platform
 import re
 from collections.abc import Container, Mapping
 from typing import Any
@@ -11,7 +9,7 @@ import xarray as xr
 
 from fedjax_bandits.interfaces import DIRECTIONS
 from fedjax_bandits.results.settings import RUN_SETTINGS, TEXT_AXIS, strict_json, with_settings
-from fedjax_bandits.version import __version__
+from fedjax_bandits.version import installed_versions
 
 FORMAT_VERSION = 2
 AXES = ("algorithm", "seed", "round", "direction")
@@ -119,10 +117,3 @@ def swept_setting(coordinate: str) -> str:
 
 def _unused(name: str, taken: Container[Any]) -> str:
     return _unused(f"swept_{name}", taken) if name in taken else name
-
-
-def installed_versions() -> dict[str, str]:
-    """Return the versions of Python and of the libraries that decide a result."""
-    packages = ("jax", "jaxlib", "numpy", "xarray")
-    installed = {name: importlib.metadata.version(name) for name in packages}
-    return installed | {"fedjax-bandits": __version__, "python": platform.python_version()}

@@ -9,7 +9,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits.engine.legs import NEVER
+from fedjax_bandits.engine.rollout import Rollout, rollout
+from fedjax_bandits.engine.setting import may_repeat, stray_arrivals
+from fedjax_bandits.engine.turns import make_pull
+from fedjax_bandits.engine.world import draw_offers, in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.kernels import random
+from fedjax_bandits.kernels.stacks import take
 from fedjax_bandits.simulation.contract import (
     check_contract,
     first_line,
@@ -17,10 +24,7 @@ from fedjax_bandits.simulation.contract import (
     named_leaves,
     place_of,
 )
-from fedjax_bandits.simulation.rollout import Rollout, rollout
 from fedjax_bandits.simulation.trials import Trial, trials_for
-from fedjax_bandits.simulation.turns import make_pull
-from fedjax_bandits.simulation.world import in_working_precision, make_world
 
 _SEEDS = 3
 
@@ -75,7 +79,8 @@ def _check_other_cases(algorithm: Algorithm, trial: Trial, others: list[Trial]) 
 
 
 def _check_runs(algorithm: Algorithm, trial: Trial) -> None:
-    keys = jax.random.split(jax.random.key(0), _SEEDS)
+    with jax.threefry_partitionable(True):
+        keys = jax.random.split(random.seed_key(0), _SEEDS)
     play = functools.partial(rollout, env=trial.env, arrivals=trial.arrivals, rounds=trial.rounds)
     try:
         runs = [play(algorithm, key=key, record=trial.rounds) for key in keys]
@@ -83,7 +88,7 @@ def _check_runs(algorithm: Algorithm, trial: Trial) -> None:
         raise ValueError(f"a run raises {first_line(error)}{place_of(error)}") from error
     for key, run in zip(keys, runs, strict=True):
         if run.failed:
-            raise ValueError(_explain_failure(trial, key, run))
+            raise ValueError(_explain_failure(algorithm, trial, key, run))
     if not algorithm.simultaneous:
         _check_empty_slot(algorithm, trial, keys[0], runs[0].state)
 
@@ -106,13 +111,23 @@ def _check_runs(algorithm: Algorithm, trial: Trial) -> None:
             )
 
 
-def _explain_failure(trial: Trial, key: PRNGKeyArray, run: Rollout) -> str:
+def _explain_failure(algorithm: Algorithm, trial: Trial, key: PRNGKeyArray, run: Rollout) -> str:
     floats = {n: x for n, x in named_leaves(run.state).items() if _is_float(x)}
     spoilt = ", ".join(name for name, leaf in floats.items() if np.isnan(leaf).any())
     hint = f"; at the end, {spoilt} holds NaN" if spoilt else ""
     round = int(run.failed_round)
-    pulls = np.append(0, run.pulls).astype(np.int32)[round - 1]
-    active, masks = jax.device_get(_round_of(trial.env, trial.arrivals, key, round - 1, pulls))
+
+    @jax.jit
+    def failing_round() -> tuple[Array, Array, Array]:
+        world = trial.world(key)
+        schedule = trial.schedule(world, round, may_repeat(algorithm, trial.arrivals))
+        slots = take(schedule.slots, round - 1)
+        offer, _ = draw_offers(world, jnp.int32(round), slots)
+        return schedule.stray_round, slots.active, offer.available
+
+    stray_round, active, masks = jax.device_get(failing_round())
+    if stray_round < NEVER:
+        return str(stray_arrivals(trial.arrivals, round))
     for arm, available in zip(np.asarray(run.arms)[round - 1][active], masks[active], strict=True):
         chosen = f"choose returns arm {arm} in round {round}"
         if not 0 <= arm < len(available):
@@ -126,27 +141,12 @@ def _explain_failure(trial: Trial, key: PRNGKeyArray, run: Rollout) -> str:
     return f"rounding_risk or a reward is not finite by round {round}{hint}"
 
 
-@jax.jit
-def _round_of(
-    env: Environment, arrivals: Arrivals, key: PRNGKeyArray, index: Array, pulls_before: Array
-) -> tuple[Array, Array]:
-    """Return a round's active slots and open arms."""
-    world = make_world(env, arrivals, key, rounds=1)
-    agents = world.arrivals.draw(world.keys.arrivals, jnp.int32(index))
-    pulls = pulls_before + jnp.cumsum(agents >= 0, dtype=jnp.int32) - 1
-    draws = jax.vmap(world.env.draw, (None, None, 0, 0))(
-        world.instance, world.keys.pulls, pulls, agents
-    )
-    every_arm = jnp.ones_like(draws.means, bool)
-    return agents >= 0, every_arm if draws.available is None else draws.available
-
-
 def _check_empty_slot(algorithm: Algorithm, trial: Trial, key: PRNGKeyArray, state: Any) -> None:
     @jax.jit
     def changes(algorithm: Algorithm, state: Any) -> Any:
         algorithm = in_working_precision(algorithm)
-        world = make_world(trial.env, trial.arrivals, key, trial.rounds)
-        offer, active, rewards = first_turn(algorithm, world)
+        world = trial.world(key)
+        offer, active, rewards = first_turn(algorithm, world, trial)
         offer = offer._replace(round=offer.round + trial.rounds)
         arm = jnp.int32(algorithm.choose(world.problem, state, offer))
         pull = make_pull(offer, jnp.zeros_like(active), arm, rewards)

@@ -1,12 +1,18 @@
 """The work done so far, in one file that is only ever replaced whole.
 
-The file is a NumPy archive: a JSON manifest, and each started wave's arrays by their path in
-its pytree. A finished wave keeps only its reports. Reading it runs no stored code.
+The file is a NumPy archive, and reading it runs no stored code. It holds:
+
+    manifest        JSON: the version, settings, machines, states' shapes, warnings, and for each
+                    unfinished wave the rounds that it has played
+    runs, NAME      the runs that have begun, and a row for each of every one of `work.FIGURES`
+    N/runs, N/PATH  the runs of unfinished wave N, and a row for each of every leaf of its carry
+
+Runs are numbered by the order of the algorithms in the stored settings.
 """
 
 import json
 import os
-import threading
+import time
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,87 +21,102 @@ import jax
 import numpy as np
 
 from fedjax_bandits.results.files import atomic_write
+from fedjax_bandits.simulation import migrations
+from fedjax_bandits.simulation.job import Job
+from fedjax_bandits.simulation.work import Wave, Work
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_SAVE_SECONDS = 2.0
+_SAVE_SHARE = 0.05  # of the time, at most
+_BYTES_A_SECOND = 2e6  # on average, so that a large file is not written over and over
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str], settings: dict[str, Any], wave_size: int):
-        """Open the file, or start it. A resumed job keeps the wave size that it began with."""
-        self._path = Path(path).expanduser()
-        self._lock = threading.Lock()
-        self._arrays: dict[str, np.ndarray] = {}
-        self._manifest: dict[str, Any] = {
-            "checkpoint_version": FORMAT_VERSION,
-            "settings": json.loads(json.dumps(settings)),
-            "wave_size": wave_size,
-            "blocks_done": {},
-        }
-        if self._path.exists():
-            self._read()
+    def __init__(
+        self, path: str | os.PathLike[str], job: Job, settings: dict[str, Any], work: Work
+    ):
+        """Fill `work` from the file, or start the file."""
+        self.path = Path(path).expanduser()
+        self.pause = _SAVE_SECONDS  # until the next save is worth its cost
+        self._job, self._settings, self._work = job, settings, work
+        self._saved: int | None = None
+        if self.path.exists():
+            self._fill(*self._read())
+            self._saved = self._rounds_played()
         else:
-            self._write()  # a path that cannot be written fails now, not after hours
+            self.save()  # a path that cannot be written fails now, not after hours
 
-    @property
-    def wave_size(self) -> int:
-        return self._manifest["wave_size"]
+    def save(self) -> None:
+        """Write the file, if there is anything new. Other threads may go on playing."""
+        work, began = self._work, time.perf_counter()
+        with work.lock:
+            played = self._rounds_played()
+            if played == self._saved or jax.process_index() != 0:
+                return
+            runs, waves = np.flatnonzero(work.figures["rounds"]), list(work.waves.values())
+            arrays = {"runs": runs} | {name: rows[runs] for name, rows in work.figures.items()}
+            manifest = {
+                "checkpoint_version": FORMAT_VERSION,
+                "settings": self._settings,
+                "machines": work.machines,
+                "states": work.states,
+                "warnings": {message: sorted(runs) for message, runs in work.warnings.items()},
+                "waves": [wave.before for wave in waves],
+            }
+            arrays["manifest"] = np.array(json.dumps(manifest))
+        for index, wave in enumerate(waves):
+            own = wave.arrays() | {"runs": wave.runs}
+            arrays |= {f"{index}/{path}": rows for path, rows in own.items()}
+        with atomic_write(self.path) as temporary, temporary.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+            size = file.tell()
+        self._saved, took = played, time.perf_counter() - began
+        self.pause = max(_SAVE_SECONDS, took / _SAVE_SHARE, size / _BYTES_A_SECOND)
 
-    def blocks_done(self, wave: int) -> int:
-        return self._manifest["blocks_done"].get(str(wave), 0)
+    def _rounds_played(self) -> int:
+        return int(self._work.figures["rounds"].sum())
 
-    def load(self, wave: int, template: Any) -> Any:
-        """Return the stored pytree. Its leading axes may be padded otherwise than `template`'s."""
+    def _read(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         try:
-            return jax.tree.map_with_path(lambda path, _: self._arrays[_name(wave, path)], template)
-        except KeyError as missing:
-            raise ValueError(
-                f"checkpoint {self._path} lacks {missing}: an algorithm's state has changed"
-            ) from None
-
-    def store(self, wave: int, blocks_done: int, tree: Any) -> None:
-        with self._lock:
-            others = {k: v for k, v in self._arrays.items() if not k.startswith(_name(wave, ()))}
-            leaves = jax.tree.leaves_with_path(tree)
-            self._arrays = others | {_name(wave, path): leaf for path, leaf in leaves}
-            self._manifest["blocks_done"][str(wave)] = blocks_done
-            self._write()
-
-    def _write(self) -> None:
-        if jax.process_index() == 0:
-            with atomic_write(self._path) as temporary, temporary.open("wb") as file:
-                np.savez(
-                    file, allow_pickle=False, manifest=json.dumps(self._manifest), **self._arrays
-                )
-
-    def _read(self) -> None:
-        try:
-            with self._path.open("rb") as file:
+            with self.path.open("rb") as file:
                 arrays = dict(np.lib.npyio.NpzFile(file))
             manifest = json.loads(arrays.pop("manifest").item())
-            version = manifest["checkpoint_version"]
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(
-                f"checkpoint {self._path} is damaged, or is not a checkpoint ({error})"
-            ) from error
+            version, settings = int(manifest["checkpoint_version"]), manifest["settings"]
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise self._damaged(error) from error
         if version > FORMAT_VERSION:
-            raise ValueError(f"checkpoint {self._path} is from a newer release; upgrade to resume")
-        if difference := _difference(manifest["settings"], self._manifest["settings"]):
+            raise ValueError(f"checkpoint {self.path} is from a newer release; upgrade to resume")
+        if version == 1:
+            settings["algorithms"] = migrations.relabelled(settings["algorithms"], self._job)
+        if difference := self._job.difference_from(settings):
             raise ValueError(
-                f"checkpoint {self._path} was made with other settings: {difference}. "
+                f"checkpoint {self.path} was made with other settings: {difference}. "
                 "Give another path, or delete the file to start afresh"
             )
-        self._manifest, self._arrays = manifest, arrays
+        return manifest, arrays
 
+    def _fill(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        work, labels, seeds = self._work, list(self._job.algorithms), len(self._job.seeds)
+        entries = np.array([labels.index(label) for label in manifest["settings"]["algorithms"]])
 
-def _name(wave: int, path: Any) -> str:
-    return f"{wave}/{jax.tree_util.keystr(path, simple=True, separator='.')}"
+        def renumbered(runs: Any) -> np.ndarray:
+            entry, seed = np.divmod(np.asarray(runs, int), seeds)
+            return entries[entry] * seeds + seed
 
+        try:
+            manifest, arrays = migrations.upgraded(manifest, arrays, self._job)
+            for name, rows in work.figures.items():
+                rows[renumbered(arrays["runs"])] = arrays[name]
+            for index, before in enumerate(manifest["waves"]):
+                own = migrations.under(f"{index}/", arrays)
+                runs = renumbered(own.pop("runs"))
+                work.waves[runs[0]] = Wave(runs, before, own)
+            for message, runs in manifest["warnings"].items():
+                work.warnings[message] = set(renumbered(runs).tolist())
+            work.states, work.machines = manifest["states"], manifest["machines"]
+        except (KeyError, IndexError, ValueError) as error:
+            raise self._damaged(error) from error
 
-def _difference(stored: Any, wanted: Any, place: str = "") -> str | None:
-    """Name the first setting that differs. The order of the algorithms counts."""
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        if list(stored) != list(wanted):
-            return _difference(list(stored), list(wanted), place)
-        inner = (_difference(stored[key], wanted[key], f"{place}.{key}") for key in stored)
-        return next(filter(None, inner), None)
-    return None if stored == wanted else f"{place[1:]} was {stored!r:.80}, not {wanted!r:.80}"
+    def _damaged(self, error: Exception) -> ValueError:
+        return ValueError(f"checkpoint {self.path} is damaged, or is not a checkpoint ({error})")

@@ -12,17 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from fedjax_bandits.engine.turns import make_pull
+from fedjax_bandits.engine.world import World, draw_offers, in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Offer, Problem, Traffic
+from fedjax_bandits.kernels import random
 from fedjax_bandits.kernels.stacks import take
 from fedjax_bandits.simulation.trials import Trial
-from fedjax_bandits.simulation.turns import make_pull
-from fedjax_bandits.simulation.world import (
-    World,
-    draw_block,
-    draw_round,
-    in_working_precision,
-    make_world,
-)
 
 _LIBRARIES = (
     sysconfig.get_path("purelib"),
@@ -68,13 +63,11 @@ def check_contract(algorithm: Algorithm, trial: Trial) -> None:
         raise ValueError(str(error)) from error.__cause__
 
 
-def first_turn(algorithm: Algorithm, world: World) -> tuple[Offer, Array, Array]:
+def first_turn(algorithm: Algorithm, world: World, trial: Trial) -> tuple[Offer, Array, Array]:
     """Return the offer, the active slots and the rewards of a run's first call to `choose`."""
-    slots = take(draw_block(world, jnp.int32(0), jnp.int32(0)), 0)
-    offer, draws = draw_round(world, slots)
-    turn = (offer[1:], slots.active, draws.rewards)
-    own, active, rewards = turn if algorithm.simultaneous else take(turn, 0)
-    return Offer(offer.round, *own), active, rewards
+    slots = take(trial.schedule(world, rounds=1).slots, 0 if algorithm.simultaneous else (0, 0))
+    offer, draws = draw_offers(world, jnp.int32(1), slots)
+    return offer, slots.active, draws.rewards
 
 
 def named_leaves(state: Any) -> dict[str, Any]:
@@ -97,8 +90,8 @@ def first_line(error: BaseException) -> str:
 
 def _call_methods(algorithm: Algorithm, trial: Trial, cast: bool = True) -> None:
     algorithm = in_working_precision(algorithm) if cast else algorithm
-    world = make_world(trial.env, trial.arrivals, jax.random.key(0), trial.rounds)
-    problem, (offer, active, rewards) = world.problem, first_turn(algorithm, world)
+    world = trial.world(random.seed_key(0))
+    problem, (offer, active, rewards) = world.problem, first_turn(algorithm, world, trial)
     state = _initial_state(algorithm, problem, world.keys.algorithm)
 
     with _inside("choose"):

@@ -1,22 +1,19 @@
-"""A checked request to `simulate`, and its description as plain data."""
+"""A checked request to `simulate`."""
 
 import dataclasses
-import functools
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fedjax_bandits import validation
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
-from fedjax_bandits.simulation.rollout import check_setting, recorded_rounds
-from fedjax_bandits.simulation.sweeps import group_alike
+from fedjax_bandits.engine.setting import check_setting, recorded_rounds
+from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
+from fedjax_bandits.simulation import memory
+from fedjax_bandits.simulation.settings import describe, difference
 
-_LISTED_VALUES = 256  # larger arrays are described by their shape and a digest
-_SCHEDULE_SAMPLES = 2**16
+_SETTINGS = ("algorithms", "env", "arrivals", "rounds", "seeds", "record", "dtype")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,10 +25,7 @@ class Job:
     seeds: list[int]
     record: np.ndarray
     dtype: str
-
-    @functools.cached_property
-    def groups(self) -> list[list[str]]:
-        return group_alike(self.algorithms)
+    problem: Problem  # with shapes in place of its arrays
 
     def precision(self) -> Any:
         """Return a context for this job's dtype. Each thread must enter its own."""
@@ -39,8 +33,15 @@ class Job:
 
     def settings(self) -> dict[str, Any]:
         """Describe everything that decides the result, in values that JSON can hold."""
-        parts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return _describe(parts, self.rounds)
+        return describe(self._parts(), self.rounds)
+
+    def difference_from(self, settings: dict[str, Any]) -> str | None:
+        """Name the first setting in which stored ones mean another job."""
+        rounds = difference(settings["rounds"], self.rounds, self.rounds, ".rounds")
+        return rounds or difference(settings, self._parts(), self.rounds)
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SETTINGS}
 
 
 def make_job(
@@ -52,25 +53,14 @@ def make_job(
     if not algorithms or not all(isinstance(label, str) for label in algorithms):
         raise ValueError(f"algorithms needs one or more text labels, got {list(algorithms)}")
     validation.count("rounds", rounds)
+    rounds, dtype = int(rounds), dtype_name(dtype)
+    (seeds, seed_count), (record, records) = _counted("seeds", seeds), _counted("record", record)
+    memory.check_result(len(algorithms), seed_count, min(records, rounds))
     kept = recorded_rounds(record, rounds)
-    job = Job(dict(algorithms), env, arrivals, int(rounds), _seeds(seeds), kept, dtype_name(dtype))
-    with job.precision():
-        check_setting(
-            {f"algorithms[{k!r}]": v for k, v in algorithms.items()}, env, arrivals, rounds
-        )
-    return job
-
-
-def _seeds(seeds: Any) -> list[int]:
-    if not isinstance(seeds, Iterable):
-        validation.count("seeds", seeds)
-        return list(range(seeds))
-    listed = list(seeds)
-    for seed in listed:
-        validation.count("each of seeds", seed, minimum=0)
-    if not listed or len(set(listed)) < len(listed) or max(listed) >= 2**32:
-        raise ValueError("seeds must list one or more different integers below 2**32")
-    return [int(seed) for seed in listed]
+    with jax.enable_x64(dtype == "float64"):
+        places = {f"algorithms[{label!r}]": entry for label, entry in algorithms.items()}
+        problem = check_setting(places, env, arrivals, rounds)
+    return Job(dict(algorithms), env, arrivals, rounds, _seeds(seeds), kept, dtype, problem)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -81,29 +71,22 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
-def _describe(value: Any, rounds: int, name: str = "") -> Any:
-    if dataclasses.is_dataclass(value):
-        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
-        return {"type": type(value).__name__, **_describe(fields, rounds)}
-    if isinstance(value, Mapping):
-        return {str(key): _describe(item, rounds, key) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_describe(item, rounds) for item in value]
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(value)
-        if array.size <= _LISTED_VALUES:
-            return array.tolist()
-        return {"shape": list(array.shape), "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
-    if callable(value):
-        function = {"function": getattr(value, "__qualname__", type(value).__name__)}
-        return function | _describe_schedule(value, rounds) if name == "beta" else function
-    return value if isinstance(value, str | int | float | None) else repr(value)
+def _counted(name: str, value: Any) -> tuple[Any, int]:
+    """Return a count or a collection, and its size, without listing a long range."""
+    if not isinstance(value, Iterable):
+        validation.count(name, value)
+        return int(value), int(value)
+    value = value if isinstance(value, Sized) else list(value)
+    return value, len(value)
 
 
-def _describe_schedule(schedule: Any, rounds: int) -> dict[str, Any]:
-    """A function has no fields to list, so its values stand for it."""
-    counts = np.linspace(0, rounds - 1, min(rounds, _SCHEDULE_SAMPLES)).astype(np.int32)
-    values = np.asarray(jax.vmap(lambda count: jnp.float32(schedule(count)))(counts))
-    validation.non_negative("every value of the schedule beta", values.min())
-    digest = hashlib.sha256(values.tobytes()).hexdigest()
-    return {"first": float(values[0]), "last": float(values[-1]), "sha256": digest}
+def _seeds(seeds: Any) -> list[int]:
+    if isinstance(seeds, int):
+        return list(range(seeds))
+    listed = list(seeds)
+    for seed in listed:
+        validation.count("each of seeds", seed, minimum=0)
+    listed = [int(seed) for seed in listed]
+    if not listed or len(set(listed)) < len(listed) or max(listed) >= 2**32:
+        raise ValueError("seeds must list one or more different integers below 2**32")
+    return listed

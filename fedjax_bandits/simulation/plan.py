@@ -1,150 +1,233 @@
-"""How a job is cut up: over devices or cores, and into waves of seeds that fit in memory."""
+"""How a group of alike algorithms is run: its programs, and how many runs they take at once.
+
+A CPU core plays one run at a time, which keeps its state in the cache and lets one program serve
+any number of seeds. An accelerator, or a CPU with very many short runs, plays a wave of them.
+"""
 
 import dataclasses
+import functools
 import math
-import os
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import psutil
-from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding
 
-from fedjax_bandits import validation
-from fedjax_bandits.kernels.stacks import take
+from fedjax_bandits.engine import legs
+from fedjax_bandits.engine.reports import first_standing
+from fedjax_bandits.engine.setting import may_repeat
+from fedjax_bandits.engine.stretches import stretch_turns
+from fedjax_bandits.fingerprints import code_of
+from fedjax_bandits.kernels import fusing
+from fedjax_bandits.simulation import memory, programs
+from fedjax_bandits.simulation.compiler import Compiled, Compiler
+from fedjax_bandits.simulation.devices import SHARED, Devices
 from fedjax_bandits.simulation.job import Job
-from fedjax_bandits.simulation.programs import Inputs, Layout, start_wave, world_of
-from fedjax_bandits.simulation.world import block_count, draw_block, draw_round
+from fedjax_bandits.simulation.process import is_debugging
 
-_WORKING_COPIES = 3  # of a wave: itself, the compiler's scratch, and a snapshot
-_CACHE_BYTES = 2**21  # on a CPU, wider waves than fit here gain nothing
-_CPU_WAVE = 5  # but this many seeds are worth it regardless, to spread each call's cost
+_STATE_COPIES = 3  # before a leg, after it, and in a checkpoint
+_ROUND_BYTES, _SLOT_BYTES = 100, 40  # of a leg's arrays
+_STRETCH_BYTES = 2**24  # the most scratch that a shorter leg without stretches can save
+_MANY_RUNS, _FEW_PULLS = 512, 4096  # past these, calling a program costs more than running it
+_CACHE_BYTES = 2**23
+_MOST_RECORDS = 1024  # in one leg
+_KEPT_LEGS = 256
+_FEWEST_LANES = 32  # on an accelerator, where padding is nearly free
+_FUSED_DIM = 32  # above it, the libraries' products gain more than fusing does
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What all groups of a job share."""
+
+    job: Job
+    devices: Devices
+    compiler: Compiler
+    setting: programs.Setting  # on the devices
+    memory: float  # the bytes to plan for on each
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    layout: Layout
-    inputs: Inputs  # on the host
-    devices: list[Any]
-    threads: int
-    wave_size: int
-    blocks: int
+    context: Context
+    label: str  # of the group's first entry
+    capacity: int  # the most rounds in a leg
+    lanes: int | None = None  # the runs of a wave, over all devices; None for one, with no axis
+    may_stretch: bool = True
 
-    def place(self, tree: Any, spec: Any) -> Any:
-        """Send host arrays, which every process holds whole, to their devices."""
-        mesh = self.layout.mesh
-        if mesh is None:
-            return jax.device_put(tree, self.devices[0])
+    @functools.cached_property
+    def stretches(self) -> bool:
+        turns = stretch_turns(self._algorithm, self.context.job.problem, self.capacity)
+        return self.may_stretch and turns > 0 and not is_debugging()
 
-        def shard(leaf: Any, part: Any) -> jax.Array:
-            leaf = np.asarray(leaf)
-            return jax.make_array_from_callback(
-                leaf.shape, NamedSharding(mesh, part), leaf.__getitem__
-            )
-
-        return jax.tree.map(shard, tree, jax.tree.broadcast(spec, tree))
-
-    def fetch(self, tree: Any) -> Any:
-        """Copy arrays to the host, whole, on every process."""
-        if jax.process_count() > 1 and self.layout.mesh is not None:
-            tree = multihost_utils.process_allgather(tree, tiled=True)
-        return jax.tree.map(np.array, tree)
-
-    def agree(self, *values: float) -> list[float]:
-        """Return each value's maximum over the processes, so that all take the same next step."""
-        if jax.process_count() == 1 or self.layout.mesh is None:
-            return list(values)
-        return multihost_utils.process_allgather(np.array(values, np.float32)).max(axis=0).tolist()
-
-    def padded(self, seeds: int) -> int:
-        """Round a wave up to what the devices can share equally."""
-        ways = 1 if self.layout.mesh is None else self.layout.mesh.shape["seed"]
-        return math.ceil(seeds / ways) * ways
-
-
-def make_plan(job: Job, memory_limit: float | None) -> Plan:
-    devices = _devices()
-    seed_ways, entry_ways = _mesh_shape(job, len(devices))
-    stacked = tuple(math.ceil(len(g) / entry_ways) if len(g) > 1 else None for g in job.groups)
-    grid = np.reshape(devices, (seed_ways, entry_ways))
-    mesh = Mesh(grid, ("seed", "entry")) if len(devices) > 1 else None
-    inputs = _inputs(job, stacked, entry_ways)
-    seed_bytes, blocks = _measure(_inputs(job, stacked, 1), Layout(job.rounds, stacked, None))
-    plan = Plan(Layout(job.rounds, stacked, mesh), inputs, devices, 1, 1, blocks)
-
-    # The least over the processes, since all must cut the job alike.
-    memory = -plan.agree(-_device_memory(devices, memory_limit))[0]
-    fitting = int(memory // (_WORKING_COPIES * seed_bytes))
-    if not fitting:
-        raise ValueError(
-            f"one seed needs about {_WORKING_COPIES * seed_bytes / 1e9:.3g} GB, but only "
-            f"{memory / 1e9:.3g} GB of memory is free. It grows with agents x dim^2: use fewer "
-            "agents, a smaller dim, fewer algorithms in one call, or dtype='float32'"
+    @functools.cached_property
+    def seed_world(self) -> Compiled:
+        program = self._program(programs.seed_world, *self.context.setting[:2])
+        return self.context.compiler.trace(
+            program, self.context.setting, self.lanes_of(np.uint32(0))
         )
-    threads = 1
-    if devices[0].platform == "cpu":
-        threads = min(_cores(), len(job.seeds), fitting) if mesh is None else 1
-        fitting = min(fitting // threads, max(_CPU_WAVE, _CACHE_BYTES // seed_bytes))
-    waves = math.ceil(len(job.seeds) / (fitting * seed_ways * threads)) * threads
-    return dataclasses.replace(plan, threads=threads, wave_size=math.ceil(len(job.seeds) / waves))
+
+    @functools.cached_property
+    def start(self) -> Compiled:
+        return self._trace_own(programs.start, self.context.setting)
+
+    @functools.cached_property
+    def schedule(self) -> Compiled:
+        arrivals = self.context.setting.arrivals
+        program = self._program(programs.schedule, arrivals).given(
+            capacity=self.capacity, distinct=may_repeat(self._algorithm, arrivals)
+        )
+        words, pulls = self.seed_world.outputs.key_words, self.lanes_of(np.int32(0))
+        return self.context.compiler.trace(program, (arrivals, self.leg(0)), words, pulls)
+
+    @functools.cached_property
+    def tally(self) -> Compiled:
+        played = self.play(self.stretches).outputs[1].played._replace(sent=None)
+        own = (self.lanes_of(first_standing()), self.schedule.outputs, played)
+        return self.context.compiler.trace(self._program(programs.tally), self.leg(0), *own)
+
+    def play(self, stretches: bool) -> Compiled:
+        if stretches not in self._players:
+            shared = (self.context.setting, self.leg(0))
+            own = (self.schedule.outputs.slots, self.start.outputs)
+            self._players[stretches] = self._trace_own(
+                programs.play, shared, *own, stretches=stretches
+            )
+        return self._players[stretches]
+
+    def leg(self, before: int) -> legs.Leg:
+        job = self.context.job
+        length = legs.leg_length(before, job.rounds, self.capacity, job.problem.width)
+        window = min(self.capacity, _MOST_RECORDS)
+        coming = job.record[np.searchsorted(job.record, before, side="right") :][: window + 1]
+        if len(coming) > window:  # end the leg before it holds more records than there is room for
+            block = legs.block_rounds(job.problem.width)
+            length, coming = min(length, (coming[-1] - 1 - before) // block * block), coming[:-1]
+        record = np.full(window, legs.NEVER)
+        record[: len(coming)] = coming
+        return legs.Leg(np.int32(before), np.int32(length), record)
+
+    def placed_leg(self, before: int) -> legs.Leg:
+        """Return the leg on the devices. All runs have the same legs, so the first are kept."""
+        leg = self._placed.get(before) or self.context.devices.place(self.leg(before), SHARED)
+        if len(self._placed) < _KEPT_LEGS:
+            self._placed[before] = leg
+        return leg
+
+    def lanes_of(self, tree: Any) -> Any:
+        """Repeat host arrays for each run of a wave."""
+        axes = () if self.lanes is None else (self.lanes,)
+        return jax.tree.map(lambda leaf: np.broadcast_to(leaf, axes + np.shape(leaf)), tree)
+
+    def compile(self) -> "Plan":
+        """Trace each program, and compile it while the next is traced."""
+        for name in ("seed_world", "start", "schedule"):
+            getattr(self, name).start()
+        self.play(self.stretches).start()
+        self.tally.start()
+        return self
+
+    def scratch(self) -> int:
+        """Wait for the programs, and return the most that one needs on a device."""
+        own = (self.seed_world, self.start, self.schedule, self.play(self.stretches), self.tally)
+        return max(program.scratch() for program in own)
+
+    def arrays(self) -> int:
+        """Return the bytes of a wave on each device, without the programs' scratch."""
+        kept = _STATE_COPIES * memory.bytes_in(self.start.outputs)
+        kept += memory.bytes_in(self.seed_world.outputs)
+        leg = self.capacity * (_ROUND_BYTES + _SLOT_BYTES * self.context.job.problem.width)
+        return (kept + leg * (self.lanes or 1)) // ((self.lanes and self._ways) or 1)
+
+    def too_large(self, scratch: int) -> ValueError:
+        job, free = self.context.job, self.context.memory
+        return memory.too_large(self.label, job.problem, self.arrays() + scratch, free, scratch)
+
+    @property
+    def _algorithm(self) -> Any:
+        return self.context.job.algorithms[self.label]
+
+    @property
+    def _ways(self) -> int:
+        return len(self.context.devices.members)
+
+    @functools.cached_property
+    def _players(self) -> dict[bool, Compiled]:
+        return {}
+
+    @functools.cached_property
+    def _placed(self) -> dict[int, legs.Leg]:
+        return {}
+
+    @functools.cached_property
+    def _code(self) -> str:
+        return code_of(self._algorithm, *self.context.setting[:2])
+
+    def _trace_own(self, function: Any, shared: Any, *own: Any, **statics: Any) -> Compiled:
+        program = dataclasses.replace(self._program(function).given(**statics), code=self._code)
+        algorithm = self.lanes_of(jax.tree.map(np.asarray, self._algorithm))
+        own = (algorithm, self.seed_world.outputs, *own)
+        return self.context.compiler.trace_for_any_horizon(program, shared, *own)
+
+    def _program(self, function: Any, *parts: Any) -> programs.Program:
+        devices, options = self.context.devices, {}
+        if devices.on_cpu and fusing.SUPPORTED:
+            fuses = self.lanes is None and self.context.job.problem.dim <= _FUSED_DIM
+            options = (
+                fusing.FUSING_OPTIONS if fuses and not is_debugging() else fusing.QUICK_OPTIONS
+            )
+        mesh = (self.lanes and devices.mesh) or None
+        batched = self.lanes is not None
+        return programs.Program(function, (), code_of(*parts), batched, mesh, (*options.items(),))
 
 
-def _devices() -> list[Any]:
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return jax.devices(chosen) if isinstance(chosen, str | None) else [chosen]
+def lone_plan(context: Context, label: str) -> Plan:
+    """Plan for one run at a time, with the longest legs that fit, or refuse before compiling."""
+    problem = context.job.problem
+    plan = Plan(context, label, legs.leg_capacity(problem))
+    while 2 * plan.arrays() > context.memory and plan.capacity > legs.block_rounds(problem.width):
+        if plan.arrays() <= context.memory and plan.arrays() > 4 * plan.capacity * _ROUND_BYTES:
+            break  # it fits, and shorter legs would free little
+        plan = dataclasses.replace(plan, capacity=plan.capacity // 2)
+    if plan.arrays() > context.memory:
+        raise plan.too_large(scratch=0)
+    return plan
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def widened(plan: Plan, runs: int) -> Plan:
+    """Give a plan the lanes that suit its devices."""
+    job, devices = plan.context.job, plan.context.devices
+    ways = len(devices.members)
+    if devices.on_cpu and ways == 1:
+        if runs < _MANY_RUNS or job.rounds * job.problem.width > _FEW_PULLS or is_debugging():
+            return plan
+        block = legs.block_rounds(job.problem.width)
+        plan = dataclasses.replace(plan, capacity=block, may_stretch=False)
+        wanted = min(_MANY_RUNS // 4, _CACHE_BYTES // plan.arrays())
+    elif devices.on_cpu:
+        wanted = math.ceil(runs / ways)
+    else:
+        share = math.ceil(runs / ways)
+        step = max(_FEWEST_LANES, _power_of_two_above(share) // 8)
+        wanted = math.ceil(share / step) * step
+    fitting = int(plan.context.memory // (2 * plan.arrays()))  # the rest is for scratch
+    return dataclasses.replace(plan, lanes=max(1, min(wanted, fitting)) * ways)
 
 
-def _device_memory(devices: list[Any], limit: float | None) -> float:
-    if limit is not None:
-        validation.positive("memory_limit", limit)
-        return limit
-    local = [device for device in devices if device.process_index == jax.process_index()]
-    stats = local[0].memory_stats()
-    if stats and "bytes_limit" in stats:
-        return stats["bytes_limit"] - stats["bytes_in_use"]
-    return psutil.virtual_memory().available / len(local)
+def within_memory(plan: Plan) -> Plan:
+    """Narrow a compiled plan until it fits with its scratch, or refuse."""
+    context = plan.context
+    ways, block = len(context.devices.members), legs.block_rounds(context.job.problem.width)
+    while (needed := plan.arrays() + plan.scratch()) > context.memory:
+        if (plan.lanes or 1) > ways:
+            each = int((plan.lanes or 1) // ways * context.memory // needed)
+            plan = dataclasses.replace(plan, lanes=max(1, each) * ways)
+        elif (plan.capacity > block or plan.stretches) and needed < context.memory + _STRETCH_BYTES:
+            plan = dataclasses.replace(plan, capacity=block, may_stretch=False)
+        else:
+            raise plan.too_large(plan.scratch())
+        plan.compile()
+    return plan
 
 
-def _mesh_shape(job: Job, devices: int) -> tuple[int, int]:
-    """Give each device the fewest runs. On a tie, split seeds, which keeps draws shared."""
-
-    def runs_each(shape: tuple[int, int]) -> int:
-        entries = sum(math.ceil(len(group) / shape[1]) for group in job.groups)
-        return math.ceil(len(job.seeds) / shape[0]) * entries
-
-    shapes = [(devices // ways, ways) for ways in range(1, devices + 1) if devices % ways == 0]
-    return min(shapes, key=runs_each)
-
-
-def _inputs(job: Job, stacked: tuple[int | None, ...], entry_ways: int) -> Inputs:
-    def stack_group(labels: list[str], share: int | None) -> Any:
-        entries = [job.algorithms[label] for label in labels]
-        if share is None:
-            return entries[0]
-        entries = [entries[index % len(entries)] for index in range(share * entry_ways)]
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *entries)
-
-    groups = tuple(map(stack_group, job.groups, stacked))
-    inputs = Inputs(groups, job.env, job.arrivals, job.record)  # type: ignore[arg-type]
-    return jax.tree.map(np.asarray, inputs)
-
-
-def _measure(inputs: Inputs, layout: Layout) -> tuple[int, int]:
-    """Return the bytes that one seed takes on a device, and the number of blocks."""
-    problem, block = _draws.eval_shape(inputs, layout.rounds)
-    wave = start_wave.eval_shape(inputs, np.zeros(1, np.uint32), layout)
-    leaves = jax.tree.leaves((problem, block, wave))
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves), block_count(problem)
-
-
-@jax.jit(static_argnames="rounds")  # never run: `jit` only remembers the shapes
-def _draws(inputs: Inputs, rounds: int) -> Any:
-    world = world_of(inputs, 0, rounds)
-    block = draw_block(world, jnp.int32(0), jnp.int32(0))
-    return world.problem, (block, draw_round(world, take(block, 0))[1])
+def _power_of_two_above(least: int) -> int:
+    return 2 ** (least - 1).bit_length()

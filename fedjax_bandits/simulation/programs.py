@@ -1,86 +1,140 @@
-"""The two compiled programs behind `simulate`: start a wave of seeds, and advance it."""
+"""The small programs behind `simulate`.
+
+Three are shared by all algorithms: drawing a seed's instance, drawing a leg's arrivals, and adding
+the leg up. Each algorithm has two of its own: to start, and to play a leg. None depends on the
+seeds or the rounds to keep, and only an algorithm that reads `problem.rounds` on the horizon.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
-from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Int
+from jax.sharding import Mesh
+from jaxtyping import Array
 
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
-from fedjax_bandits.simulation.driver import Players, Runs, play_block, start_runs
-from fedjax_bandits.simulation.world import World, make_world
+from fedjax_bandits.engine import legs, reports
+from fedjax_bandits.engine.rounds import play_rounds
+from fedjax_bandits.engine.stretches import play_stretches
+from fedjax_bandits.engine.totals import Ledger, ledger_per_pull
+from fedjax_bandits.engine.turns import Played, first_state
+from fedjax_bandits.engine.world import Seeded, World, draw_seeded, in_working_precision, make_world
+from fedjax_bandits.interfaces import Arrivals, Environment
+from fedjax_bandits.kernels import fusing, random
+from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 
 
-class Inputs(NamedTuple):
-    """The numbers of a job. Changing them compiles nothing."""
+class Setting(NamedTuple):
+    """The numbers that all runs of a job share. Changing them compiles nothing."""
 
-    groups: tuple[Algorithm, ...]
     env: Environment
     arrivals: Arrivals
-    record: Int[Array, " records"]
+    rounds: Array
+
+
+class Outcome(NamedTuple):
+    """What an algorithm has to say after a leg."""
+
+    played: Played
+    per_pull: Ledger
+    warnings: dict[str, Array]
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """What the programs are compiled for, beside the shapes of their inputs."""
+class Program:
+    """`function(shared, *own, **statics)`, and how to compile it."""
 
-    rounds: int
-    stacked: tuple[int | None, ...]  # each device's share of a group; None for a lone algorithm
-    mesh: Mesh | None  # axes "seed" and "entry"
+    function: Callable[..., Any]
+    statics: tuple[tuple[str, Any], ...]
+    code: str  # a digest of the user's code that it traces
+    batched: bool  # each of `own` has a leading axis of runs
+    mesh: Mesh | None
+    options: tuple[tuple[str, Any], ...]
 
-    def inputs_spec(self) -> Any:
-        groups = tuple(PartitionSpec("entry") if n else PartitionSpec() for n in self.stacked)
-        return Inputs(groups, *[PartitionSpec()] * 3)  # type: ignore[arg-type]
+    @property
+    def jitted(self) -> Any:
+        """Take the program itself, `shared`, and then `own`."""
+        return _jitted(self.options)
 
-    def wave_spec(self) -> Any:
-        """A wave is the `Runs` of some seeds, whose leaves start [seeds] or [seeds, group]."""
-        by_seed = PartitionSpec("seed")
-        groups = tuple(PartitionSpec("seed", "entry") if n else by_seed for n in self.stacked)
-        return Runs(by_seed, groups, groups)  # type: ignore[arg-type]
-
-
-@jax.jit(static_argnames="layout")
-def start_wave(inputs: Inputs, seeds: Array, layout: Layout) -> Runs:
-    def start(inputs: Inputs, seed: Array) -> Runs:
-        players, world = (
-            Players(inputs.groups, layout.stacked),
-            world_of(inputs, seed, layout.rounds),
-        )
-        return start_runs(players, world, len(inputs.record))
-
-    return _over_devices(jax.vmap(start, (None, 0)), layout)(inputs, seeds)
+    def given(self, **statics: Any) -> "Program":
+        return dataclasses.replace(self, statics=(*self.statics, *statics.items()))
 
 
-@jax.jit(static_argnames="layout", donate_argnames="wave")
-def advance_wave(inputs: Inputs, seeds: Array, wave: Runs, blocks: Array, layout: Layout) -> Runs:
-    """Play the blocks from `blocks[0]` up to `blocks[1]`."""
+def seed_world(setting: Setting, seed: Array) -> Seeded:
+    return draw_seeded(setting.env, setting.arrivals, random.seed_key(seed))
 
-    def advance(inputs: Inputs, seed: Array, runs: Runs, blocks: Array) -> Runs:
-        players, world = (
-            Players(inputs.groups, layout.stacked),
-            world_of(inputs, seed, layout.rounds),
-        )
-        next_block = functools.partial(play_block, players, world, inputs.record)
-        return jax.lax.fori_loop(blocks[0], blocks[1], next_block, runs)
 
-    over_seeds = jax.vmap(advance, (None, 0, 0, None))
-    return _over_devices(over_seeds, layout, layout.wave_spec(), PartitionSpec())(
-        inputs, seeds, wave, blocks
+def schedule(
+    shared: tuple[Arrivals, legs.Leg], words: Array, pulls: Array, *, capacity: int, distinct: bool
+) -> legs.Schedule:
+    (arrivals, leg), keys = shared, Seeded(words, None).keys
+    return legs.draw_schedule(arrivals, keys, leg, pulls, capacity, distinct)
+
+
+def start(setting: Setting, algorithm: Any, seeded: Seeded, *, rounds: int | None = None) -> Any:
+    algorithm, world = in_working_precision(algorithm), _world(setting, seeded, rounds)
+    return fusing.fused(lambda: first_state(algorithm, world))
+
+
+def play(
+    shared: tuple[Setting, legs.Leg],
+    algorithm: Any,
+    seeded: Seeded,
+    slots: Any,
+    state: Any,
+    *,
+    stretches: bool,
+    rounds: int | None = None,
+) -> tuple[Any, Outcome]:
+    setting, leg = shared
+    algorithm, world = in_working_precision(algorithm), _world(setting, seeded, rounds)
+    state, played = (play_stretches if stretches else play_rounds)(
+        algorithm, world, leg, slots, state
     )
+    warnings = algorithm.warnings_for(world.problem, state)
+    return state, Outcome(played, ledger_per_pull(algorithm, world.problem), warnings)
 
 
-def world_of(inputs: Inputs, seed: Any, rounds: int) -> World:
-    return make_world(inputs.env, inputs.arrivals, jax.random.key(seed), rounds)
+def tally(leg: legs.Leg, standing: Any, schedule: Any, played: Played) -> tuple[Any, Any]:
+    def add_up() -> tuple[Any, Any]:
+        after, curves = reports.tally(standing, leg, schedule, played)
+        return after, curves._replace(arms=None)
+
+    return fusing.fused(add_up)
 
 
-def _over_devices(function: Callable[..., Runs], layout: Layout, *more_specs: Any) -> Any:
-    """Share `function(inputs, seeds, *more)` among the devices, if there are several."""
-    if layout.mesh is None:
-        return function
-    specs = (layout.inputs_spec(), PartitionSpec("seed"), *more_specs)
-    return jax.shard_map(
-        function, mesh=layout.mesh, in_specs=specs, out_specs=layout.wave_spec(), check_vma=False
-    )
+class _AnyHorizon:
+    """Stands for `problem.rounds` in a program for all horizons. Any use of it raises."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError("this program is tied to its horizon")
+
+    __eq__ = __ne__ = __bool__ = __str__ = __format__ = __array__ = _refuse
+    __hash__ = object.__hash__
+
+
+_ANY_HORIZON: Any = _AnyHorizon()
+
+
+def _world(setting: Setting, seeded: Seeded, rounds: int | None) -> World:
+    env, arrivals, traced = setting
+    return make_world(env, arrivals, seeded, rounds or _ANY_HORIZON, traced)
+
+
+@functools.cache
+def _jitted(options: tuple[tuple[str, Any], ...]) -> Any:
+    return jax.jit(run_program, static_argnums=0, compiler_options=dict(options))
+
+
+def run_program(program: Program, shared: Any, *own: Any) -> Any:
+    function: Any = functools.partial(program.function, **dict(program.statics))
+    if program.batched:
+        function = jax.vmap(function, (None, *[0] * len(own)))
+    if program.mesh is not None:
+        specs = (SHARED, *[BY_RUN] * len(own))
+        function = jax.shard_map(
+            function, mesh=program.mesh, in_specs=specs, out_specs=BY_RUN, check_vma=False
+        )
+    with fusing.fusing(dict(program.options) == fusing.FUSING_OPTIONS):
+        return function(shared, *own)

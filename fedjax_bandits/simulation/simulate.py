@@ -1,25 +1,28 @@
 """The host-side call: many algorithms and seeds in, one labelled dataset out."""
 
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 import tqdm
-import xarray as xr
 
+from fedjax_bandits import validation
+from fedjax_bandits.engine.totals import traffic_curves
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
 from fedjax_bandits.kernels.health import RISK_LIMIT
-from fedjax_bandits.results.dataset import build_dataset, installed_versions
 from fedjax_bandits.simulation.checkpoint import Checkpoint
 from fedjax_bandits.simulation.job import Job, make_job
-from fedjax_bandits.simulation.plan import make_plan
-from fedjax_bandits.simulation.reports import Report, traffic_of
+from fedjax_bandits.simulation.runner import Runner
 from fedjax_bandits.simulation.sweeps import swept_values
-from fedjax_bandits.simulation.waves import WaveRunner
+from fedjax_bandits.simulation.work import Work
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _CURES = {
     "float32": "use dtype='float64'",
@@ -39,7 +42,7 @@ def simulate(
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     memory_limit: float | None = None,
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Run algorithms on the same draws, over all cores, devices and hosts that JAX sees.
 
     Args:
@@ -69,35 +72,54 @@ def simulate(
     (1, 2, 10)
     """
     job = make_job(algorithms, env, arrivals, rounds, seeds, record, dtype)
+    if memory_limit is not None:
+        validation.positive("memory_limit", memory_limit)
+    work = Work(job)
     with job.precision():
         settings = job.settings()
-        plan = make_plan(job, memory_limit)
-        saved = None if checkpoint is None else Checkpoint(checkpoint, settings, plan.wave_size)
+        saved = None if checkpoint is None else Checkpoint(checkpoint, job, settings, work)
         with _progress_bar(job, progress) as bar:
-            reports = WaveRunner(job, plan, saved, bar.update).run()
+            # The table libraries take a while to load, so they do that while programs compile.
+            Runner(job, work, saved, memory_limit, bar.update).run(
+                meanwhile=lambda: importlib.import_module("fedjax_bandits.results.dataset")
+            )
+    _warn(job, work)
+    return _dataset(job, work, settings)
 
-    report = _by_label(job, reports)
-    _warn(job, report)
-    curves: dict[str, Any] = {
-        name: getattr(report.curves, name) for name in ("regret", "reward", "pulls")
-    }
-    curves.update(traffic_of(report, np.int64))
-    curves.update(failed_round=report.failed_round, rounding_risk=report.risk)
-    kind, count = plan.devices[0].device_kind, len(plan.devices)
+
+def _dataset(job: Job, work: Work, settings: dict[str, Any]) -> "xr.Dataset":
+    from fedjax_bandits.results.dataset import build_dataset
+
+    figures = {name: _by_entry(job, rows) for name, rows in work.figures.items()}
+    curves = {name: figures[name] for name in ("reward", "pulls", "failed_round")}
+    # A parallel prefix sum can dip by a rounding error, and regret must never fall.
+    curves["regret"] = np.maximum.accumulate(figures["regret"], axis=-1)
+    curves["rounding_risk"] = figures["risk"]
+    curves |= traffic_curves(figures["sent"], figures["per_pull"], figures["pulls"])
+    versions = [machine["versions"] for machine in work.machines]
     return build_dataset(
         labels=list(map(str, job.algorithms)),
         families=[str(getattr(label, "family", label)) for label in job.algorithms],
         seeds=job.seeds,
         rounds=job.record,
         curves=curves,
-        failed=np.asarray(report.failed_round > 0),
+        failed=figures["failed_round"] > 0,
         swept=swept_values(job.algorithms),
         settings=settings,
-        device=kind if count == 1 else f"{count} x {kind}",
+        device=_each_once(machine["device"] for machine in work.machines),
         dtype=job.dtype,
-        agents=job.arrivals.agents,
-        versions=installed_versions(),
+        agents=job.problem.agents,
+        versions={name: _each_once(own.get(name) for own in versions) for name in versions[-1]},
     )
+
+
+def _each_once(names: Iterable[str | None]) -> str:
+    """A resumed job may have run on several machines."""
+    return ", then ".join(dict.fromkeys(filter(None, names)))
+
+
+def _by_entry(job: Job, rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(len(job.algorithms), len(job.seeds), *rows.shape[1:])
 
 
 def _progress_bar(job: Job, progress: bool | None) -> tqdm.tqdm:
@@ -109,19 +131,16 @@ def _progress_bar(job: Job, progress: bool | None) -> tqdm.tqdm:
     return tqdm.tqdm(desc=title, total=1 + 1e-9, bar_format=layout, disable=not progress)
 
 
-def _by_label(job: Job, reports: tuple[Report, ...]) -> Report:
-    """Unstack the groups, and stack again as [algorithm, seed] in the user's order."""
-    found = {}
-    for labels, report in zip(job.groups, reports, strict=True):
-        for index, label in enumerate(labels):
-            part = (slice(None), index) if len(labels) > 1 else ()
-            found[label] = jax.tree.map(lambda leaf, part=part: leaf[part], report)
-    return jax.tree.map(lambda *parts: np.stack(parts), *(found[x] for x in job.algorithms))
-
-
-def _warn(job: Job, report: Report) -> None:
+def _warn(job: Job, work: Work) -> None:
+    for message, runs in work.warnings.items():
+        applies = _by_entry(job, np.isin(np.arange(len(work.figures["rounds"])), list(runs)))
+        for label, seeds in zip(job.algorithms, applies, strict=True):
+            if seeds.any():
+                text = f"{label}, on {_name_seeds(job, seeds)}: {message}"
+                warnings.warn(text, RuntimeWarning, stacklevel=3)
     cure = _CURES[job.dtype]
-    for label, rounds, risks in zip(job.algorithms, report.failed_round, report.risk, strict=True):
+    health = (_by_entry(job, work.figures[name]) for name in ("failed_round", "risk"))
+    for label, rounds, risks in zip(job.algorithms, *health, strict=True):
         failed, risky = rounds > 0, (rounds == 0) & (risks > RISK_LIMIT)
         if failed.any():
             warnings.warn(

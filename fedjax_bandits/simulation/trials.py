@@ -15,9 +15,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits.arrivals import Everyone, Recorded, Uniform
 from fedjax_bandits.components import component
+from fedjax_bandits.engine.legs import Leg, Schedule, block_rounds, draw_schedule
+from fedjax_bandits.engine.setting import check_setting
+from fedjax_bandits.engine.world import World, draw_seeded, make_world
 from fedjax_bandits.envs.pool import GivenPool, PoolInstance
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Draw, Environment
-from fedjax_bandits.simulation.rollout import check_setting
 
 _ROUNDS = 120
 _AGENTS, _DIM, _ARMS, _SETS = 3, 4, 7, 9
@@ -28,6 +30,16 @@ class Trial:
     env: Environment
     arrivals: Arrivals
     rounds: int
+
+    def world(self, key: PRNGKeyArray) -> World:
+        seeded = draw_seeded(self.env, self.arrivals, key)
+        return make_world(self.env, self.arrivals, seeded, self.rounds)
+
+    def schedule(self, world: World, rounds: int, distinct: bool = False) -> Schedule:
+        """Draw the first `rounds` rounds as one leg."""
+        block, none = block_rounds(self.arrivals.width), jnp.int32(0)
+        leg, capacity = Leg(none, jnp.int32(rounds), none[None]), -(-rounds // block) * block
+        return draw_schedule(self.arrivals, world.keys, leg, none, capacity, distinct)
 
 
 @component

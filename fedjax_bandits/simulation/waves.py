@@ -1,129 +1,129 @@
-"""Driving the waves from the host in short segments, so that a job can report, save and stop."""
+"""Playing a wave of runs leg by leg, and writing each leg into the job's work."""
 
-import concurrent.futures
-import threading
-import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import PartitionSpec
 
-from fedjax_bandits.simulation.checkpoint import Checkpoint
-from fedjax_bandits.simulation.driver import Runs
-from fedjax_bandits.simulation.job import Job
+from fedjax_bandits.engine.legs import NEVER, Leg
+from fedjax_bandits.engine.reports import Standing, first_standing
+from fedjax_bandits.engine.setting import stray_arrivals
+from fedjax_bandits.engine.stretches import too_busy
+from fedjax_bandits.engine.totals import read_ledger
+from fedjax_bandits.simulation.devices import BY_RUN
 from fedjax_bandits.simulation.plan import Plan
-from fedjax_bandits.simulation.programs import advance_wave, start_wave
-from fedjax_bandits.simulation.reports import Report
-
-_SEGMENT_SECONDS = 0.5
-_SAVE_SECONDS = 2.0
-_SAVE_SHARE = 0.05  # of the time, at most: a large state is saved less often
+from fedjax_bandits.simulation.settings import is_key
+from fedjax_bandits.simulation.work import Wave, Work, by_path, raw
 
 
-class WaveRunner:
-    def __init__(
-        self, job: Job, plan: Plan, checkpoint: Checkpoint | None, report: Callable[[float], Any]
-    ):
-        """`report` is called with each further fraction of the job that is done."""
-        self._job, self._plan, self._checkpoint, self._report = job, plan, checkpoint, report
-        self._size = plan.wave_size if checkpoint is None else checkpoint.wave_size
-        self._inputs = plan.place(plan.inputs, plan.layout.inputs_spec())
-        self._stop = threading.Event()
-        self._compiling = threading.Lock()
+class Carry(NamedTuple):
+    state: Any
+    standing: Standing
+    busy: np.ndarray  # whether the next leg is played in single rounds
 
-    def run(self) -> tuple[Report, ...]:
-        """Return each group's reports, with leading axes [seeds] or [seeds, group]."""
-        count = -(-len(self._job.seeds) // self._size)
-        with concurrent.futures.ThreadPoolExecutor(self._plan.threads) as pool:
-            try:
-                futures = [pool.submit(self._run_wave, index, count) for index in range(count)]
-                for future in concurrent.futures.as_completed(futures):
-                    future.result()
-            finally:
-                self._stop.set()  # on Ctrl-C or an error, the running waves save and return
-        waves = [future.result() for future in futures]
-        if any(wave is None for wave in waves):
-            raise KeyboardInterrupt("another process of this job was interrupted")
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(self._job.seeds)], *waves)
 
-    def _run_wave(self, index: int, count: int) -> tuple[Report, ...] | None:
-        plan, checkpoint = self._plan, self._checkpoint
-        with self._job.precision(), jax.default_device(self._default_device()):
-            if plan.agree(self._stop.is_set())[0]:
-                return None
-            done = 0 if checkpoint is None else checkpoint.blocks_done(index)
-            self._report(done / plan.blocks / count)
-            seeds, wave = self._start(index)
-            if checkpoint is not None and done == plan.blocks:
-                return checkpoint.load(index, wave.reports)
-            if checkpoint is not None and done:
-                wave = self._restore(checkpoint.load(index, wave), wave)
-            with self._compiling:  # one thread compiles; the others find it cached
-                wave = self._advance(seeds, wave, done, done)
+def state_layout(plan: Plan) -> dict[str, Any]:
+    """Return the dtype and shape of each leaf of one run's state, by its path."""
+    leaves = by_path({"state": jax.tree.map(raw, plan.start.outputs)})
+    return {path: [str(leaf.dtype), list(leaf.shape)] for path, leaf in leaves.items()}
 
-            step, until_save = 1, _SAVE_SECONDS
-            while done < plan.blocks:
-                step, began = min(step, plan.blocks - done), time.perf_counter()
-                wave = self._advance(seeds, wave, done, done + step)
-                done += step
-                self._report(step / plan.blocks / count)
-                took, stop = plan.agree(time.perf_counter() - began, self._stop.is_set())
-                step = max(1, min(8 * step, int(step * _SEGMENT_SECONDS / took)))
-                until_save -= took
-                if checkpoint is not None and done < plan.blocks and (stop or until_save <= 0):
-                    began = time.perf_counter()
-                    checkpoint.store(index, done, plan.fetch(jax.tree.map(_raw, wave)))
-                    saving = plan.agree(time.perf_counter() - began)[0]
-                    until_save = max(_SAVE_SECONDS, saving / _SAVE_SHARE)
-                if stop and done < plan.blocks:
-                    return None
 
-            reports = tuple(map(self._unpad, plan.fetch(wave.reports), self._job.groups))
-            if checkpoint is not None:
-                checkpoint.store(index, done, reports)
-            return reports
+def play_wave(plan: Plan, wave: Wave, work: Work, goes_on: Callable[[int], bool]) -> None:
+    """Play to the end, while `goes_on` agrees. It is told the rounds just played, over all runs."""
+    job, devices, setting = plan.context.job, plan.context.devices, plan.context.setting
+    entries, places = np.divmod(_padded(plan, wave.runs), len(job.seeds))
+    algorithm = devices.place(_algorithms(plan, entries), BY_RUN)
+    seeds = np.vectorize(job.seeds.__getitem__, otypes=[np.uint32])(places)
+    seeded = plan.seed_world(setting, devices.place(seeds, BY_RUN))
+    if wave.before:
+        state, standing, busy = _restored(plan, wave)
+    else:
+        state, busy = plan.start(setting, algorithm, seeded), plan.lanes_of(False)
+        standing = devices.place(plan.lanes_of(first_standing()), BY_RUN)
 
-    def _default_device(self) -> Any:
-        return self._plan.devices[0] if self._plan.layout.mesh is None else None
-
-    def _start(self, index: int) -> tuple[jax.Array, Runs]:
-        own = self._job.seeds[index * self._size :][: self._size]
-        seeds = np.resize(np.array(own, np.uint32), self._plan.padded(self._size))
-        with self._compiling:
-            placed = self._plan.place(seeds, PartitionSpec("seed"))
-            return placed, start_wave(self._inputs, placed, self._plan.layout)
-
-    def _restore(self, stored: Runs, fresh: Runs) -> Runs:
-        def repad(old: np.ndarray, new: jax.Array) -> np.ndarray:
-            # Other devices may have padded the seeds and the group to other lengths.
-            for axis, length in enumerate(new.shape[:2]):
-                old = old.take(np.arange(length), axis, mode="wrap")
-            return old
-
-        raw = self._plan.place(jax.tree.map(repad, stored, fresh), self._plan.layout.wave_spec())
-        return jax.tree.map(_like, raw, fresh)
-
-    def _unpad(self, report: Report, labels: list[str]) -> Report:
-        entries = slice(len(labels)) if len(labels) > 1 else ...
-        return jax.tree.map(lambda leaf: leaf[: self._size, entries], report)
-
-    def _advance(self, seeds: jax.Array, wave: Runs, first: int, last: int) -> Runs:
-        blocks = self._plan.place(np.array([first, last], np.int32), PartitionSpec())
-        return jax.block_until_ready(
-            advance_wave(self._inputs, seeds, wave, blocks, self._plan.layout)
+    before, played_rounds, players = wave.before, 0, {}
+    turns = 1 if algorithm.simultaneous else job.problem.width
+    while before < job.rounds and goes_on(played_rounds):
+        stretches = plan.stretches and not busy.any()
+        if stretches not in players:
+            players[stretches] = _player(plan, stretches)
+        leg = plan.leg(before)
+        placed = plan.placed_leg(before)
+        schedule = plan.schedule((setting.arrivals, placed), seeded.key_words, standing.pulls)
+        state, outcome = players[stretches](
+            (setting, placed), algorithm, seeded, schedule.slots, state
         )
+        standing, curves = plan.tally(
+            placed, standing, schedule, outcome.played._replace(sent=None)
+        )
+        outcome = outcome._replace(played=outcome.played._replace(scores=None))
+        stray_round, *news = devices.fetch((schedule.stray_round, standing, curves, outcome))
+        if stray_round.min() < NEVER:
+            raise stray_arrivals(job.arrivals, stray_round.min())
+
+        before, played_rounds = before + int(leg.length), int(leg.length) * len(wave.runs)
+        busy = np.asarray(too_busy(news[-1].played.dues, int(leg.length) * turns))
+        # Only this thread may gather from other processes, so it cannot wait for a save.
+        kept = devices.fetch(jax.tree.map(raw, state)) if devices.span_processes else state
+        wave = Wave(wave.runs, before, Carry(kept, news[0], busy), plan.lanes is not None)
+        with work.lock:
+            _write(work, wave, leg, job.record, *news)
+    if before == job.rounds:
+        goes_on(played_rounds)
 
 
-def _is_key(leaf: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def _player(plan: Plan, stretches: bool) -> Any:
+    player = plan.play(stretches).start()
+    if plan.arrays() + player.scratch() > plan.context.memory:
+        raise plan.too_large(player.scratch())
+    return player
 
 
-def _raw(leaf: jax.Array) -> jax.Array:
-    """Turn a random key, which NumPy cannot hold, into its words."""
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+def _padded(plan: Plan, rows: np.ndarray) -> np.ndarray:
+    return rows[0] if plan.lanes is None else rows[np.arange(plan.lanes) % len(rows)]
 
 
-def _like(raw: jax.Array, leaf: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(raw, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else raw
+def _algorithms(plan: Plan, entries: np.ndarray) -> Any:
+    listed = list(plan.context.job.algorithms.values())
+    distinct, places = np.unique(entries, return_inverse=True)
+    own = (listed[entry] for entry in distinct)
+    return jax.tree.map(lambda *leaves: np.stack(leaves)[places.reshape(np.shape(entries))], *own)
+
+
+def _restored(plan: Plan, wave: Wave) -> Carry:
+    fresh = Carry(plan.start.outputs, first_standing(), np.zeros((), bool))
+    stored = wave.arrays()
+    rows = [
+        _padded(plan, stored[path]).astype(raw(leaf).dtype) for path, leaf in by_path(fresh).items()
+    ]
+    carry = jax.tree.unflatten(jax.tree.structure(fresh), rows)
+    state, standing = plan.context.devices.place(carry[:2], BY_RUN)
+
+    def typed(words: jax.Array, leaf: Any) -> jax.Array:
+        return jax.random.wrap_key_data(words, dtype=leaf.dtype) if is_key(leaf) else words
+
+    return Carry(jax.tree.map(typed, state, fresh.state), standing, carry.busy)
+
+
+def _write(work: Work, wave: Wave, leg: Leg, record: np.ndarray, *news: Any) -> None:
+    runs, figures = wave.runs, work.figures
+    own = slice(len(runs)) if wave.batched else None
+    standing, curves, outcome = jax.tree.map(lambda leaf: leaf[own], news)
+    first, last = np.searchsorted(record, [leg.before, wave.before], side="right")
+    figures["regret"][runs, first:last] = curves.sums[:, : last - first, 0]
+    figures["reward"][runs, first:last] = curves.sums[:, : last - first, 1]
+    figures["pulls"][runs, first:last] = curves.pulls[:, : last - first]
+    last = min(last + 1, len(record))  # what was sent after the last of them counts in the next
+    figures["sent"][runs, first:last] += read_ledger(
+        outcome.played.sent[:, : last - first], np.int64
+    )
+    figures["per_pull"][runs] = read_ledger(outcome.per_pull, np.int64)
+    figures["failed_round"][runs], figures["risk"][runs] = standing.failed_round, standing.risk
+    figures["steps"][runs] += outcome.played.steps
+    figures["rounds"][runs] = wave.before
+    for message, applies in outcome.warnings.items():
+        work.warnings.setdefault(message, set()).update(runs[applies.astype(bool)].tolist())
+    work.waves[runs[0]] = wave
+    if wave.before == record[-1]:
+        del work.waves[runs[0]]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fedjax_bandits as fb
+from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.experiments.table1 import REPRODUCTIONS
 from fedjax_bandits.results.dataset import build_dataset
-from fedjax_bandits.simulation.rollout import check_setting
 
 
 def reproduce(scalars):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedjax_bandits as fb
-from fedjax_bandits.simulation import totals
+from fedjax_bandits.engine import totals
 
 ONE = fb.arrivals.Uniform(1)
 LEARNERS = {

@@ -1,0 +1,1 @@
+"""The pure driver: one seed of one algorithm, played in rounds or in stretches."""

@@ -1,0 +1,168 @@
+"""One run as a pure function."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from fedjax_bandits.engine.legs import NEVER, Leg, draw_schedule, fitted_capacity, leg_length
+from fedjax_bandits.engine.reports import Curves, Standing, first_standing, tally
+from fedjax_bandits.engine.rounds import play_rounds
+from fedjax_bandits.engine.setting import check_setting, may_repeat, recorded_rounds
+from fedjax_bandits.engine.stretches import play_stretches, stretch_turns, too_busy
+from fedjax_bandits.engine.totals import (
+    Ledger,
+    add_ledgers,
+    empty_ledger,
+    ledger_per_pull,
+    read_ledger,
+    traffic_curves,
+)
+from fedjax_bandits.engine.turns import first_state
+from fedjax_bandits.engine.world import draw_seeded, in_working_precision, make_world
+from fedjax_bandits.fingerprints import code_of
+from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.kernels import control, random
+from fedjax_bandits.kernels.branching import any_run
+from fedjax_bandits.kernels.stacks import stack
+
+_FEWEST_PULLS_TO_STRETCH = 1024  # in a shorter run, a second way to play only adds compiling
+_WAYS = (play_rounds, play_stretches)
+
+
+class Rollout(NamedTuple):
+    """One run. Curves are cumulative; traffic's last axis is up, down, peer."""
+
+    rounds: Int[Array, " records"]
+    regret: Float[Array, " records"]  # NaN if the run failed
+    reward: Float[Array, " records"]
+    pulls: Int[Array, " records"]
+    messages: Float[Array, "records 3"]  # floats, since 32-bit integers would overflow
+    scalars: Float[Array, "records 3"]
+    bits: Float[Array, "records 3"]
+    arms: Int[Array, "records width"]  # played in each recorded round; -1 for an empty slot
+    failed: Bool[Array, ""]
+    failed_round: Int[Array, ""]  # where the failure was noticed; 0 if none
+    rounding_risk: Float[Array, ""]  # above 0.01, rounding may have spoilt the run
+    state: Any
+
+
+def rollout(
+    algorithm: Algorithm,
+    env: Environment,
+    arrivals: Arrivals,
+    key: PRNGKeyArray,
+    *,
+    rounds: int,
+    record: int | Iterable[int] = 200,
+) -> Rollout:
+    """Play one run, in the caller's JAX precision. It works under `jit`, `vmap` and `shard_map`.
+
+    `jax.random.key(s)` gives the run that `simulate` gives for seed s. `record` is a count of
+    evenly spread rounds, or a list of rounds counted from 1; the last round is always kept.
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
+    >>> run = lambda key: fb.rollout(fb.OFUL(), env, arrivals, key, rounds=500, record=10)
+    >>> jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), 20)).regret.shape
+    (20, 10)
+    """
+    check_setting({"algorithm": algorithm}, env, arrivals, rounds)
+    setting = (algorithm, env, arrivals)
+    kept, key = recorded_rounds(record, int(rounds)), _as_key(key)
+    try:
+        return _rollout(*setting, key, kept, int(rounds), code_of(*setting))
+    except Exception as error:
+        if not jax.sharding.get_abstract_mesh().explicit_axes:
+            raise
+        raise ValueError(
+            "rollout cannot be traced on a mesh with explicit axes; share the runs out with "
+            "jax.shard_map, or give the mesh AxisType.Auto axes"
+        ) from error
+
+
+class _Progress(NamedTuple):
+    before: Int[Array, ""]
+    busy: Bool[Array, ""]
+    state: Any
+    standing: Standing
+    curves: Curves
+    sent: Ledger
+
+
+def _as_key(key: Any) -> PRNGKeyArray:
+    """Take a seed, or a key of any generator, whose first two words are the default's."""
+    dtype = getattr(key, "dtype", type(key) if isinstance(key, int) else object)
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        key = jax.random.key_data(key)
+    elif jnp.issubdtype(dtype, jnp.integer) and not np.shape(key):
+        return random.seed_key(key)
+    if getattr(key, "dtype", None) != np.uint32 or key.shape not in ((2,), (4,)):
+        raise ValueError(
+            f"key must be one key, such as jax.random.key(0), got {key!r:.60}; for many runs, use "
+            "jax.vmap"
+        )
+    return random.to_key(key[:2])
+
+
+@jax.jit(static_argnames=("rounds", "code"))
+def _rollout(
+    algorithm: Algorithm,
+    env: Environment,
+    arrivals: Arrivals,
+    key: Array,
+    record: Array,
+    rounds: int,
+    code: Any,
+) -> Rollout:
+    algorithm = in_working_precision(algorithm)
+    world = make_world(env, arrivals, draw_seeded(env, arrivals, key), rounds)
+    capacity, width = fitted_capacity(world.problem, rounds), world.problem.width
+    window, turns = min(capacity, len(record)), 1 if algorithm.simultaneous else width
+    padded = jnp.pad(record, (0, window + 1), constant_values=NEVER)
+    stretches = rounds * width >= _FEWEST_PULLS_TO_STRETCH
+    stretches = stretches and stretch_turns(algorithm, world.problem, capacity) > 0
+
+    def play_leg(progress: _Progress) -> _Progress:
+        before, busy, state, standing, curves, sent = progress
+        kept = jnp.searchsorted(record, before, side="right")
+        rows = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=kept)
+        write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=kept, axis=0)
+        leg = Leg(
+            before, leg_length(before, rounds, capacity, width), rows(padded, slice_size=window)
+        )
+        distinct = may_repeat(algorithm, arrivals)
+        schedule = draw_schedule(arrivals, world.keys, leg, standing.pulls, capacity, distinct)
+        ways = (functools.partial(way, algorithm, world, leg, schedule.slots) for way in _WAYS)
+        state, played = control.cond(busy, *ways, state) if stretches else next(ways)(state)
+        standing, new = tally(standing, leg, schedule, played)
+        sent = write(sent, add_ledgers(rows(sent, slice_size=window + 1), played.sent))
+        busy = any_run(too_busy(played.dues, leg.length * turns))
+        return _Progress(
+            before + leg.length, busy, state, standing, jax.tree.map(write, curves, new), sent
+        )
+
+    state, per_pull = first_state(algorithm, world), ledger_per_pull(algorithm, world.problem)
+    row = Curves(jnp.zeros(2), jnp.int32(0), jnp.zeros(width, jnp.int32))
+    blank = stack((row, empty_ledger()), len(padded))
+    start = _Progress(jnp.int32(0), jnp.bool_(False), state, first_standing(), *blank)
+    end = control.while_loop(lambda progress: progress.before < rounds, play_leg, start)
+    curves, sent = jax.tree.map(lambda rows: rows[: len(record)], (end.curves, end.sent))
+    failed = end.standing.failed_round > 0
+    return Rollout(
+        rounds=record,
+        # A parallel prefix sum can dip by a rounding error, and regret must never fall.
+        regret=jnp.where(failed, jnp.nan, jax.lax.cummax(curves.sums[:, 0])),
+        reward=jnp.where(failed, jnp.nan, curves.sums[:, 1]),
+        pulls=curves.pulls,
+        **traffic_curves(read_ledger(sent, float), read_ledger(per_pull, float), curves.pulls),
+        arms=curves.arms,
+        failed=failed,
+        failed_round=end.standing.failed_round,
+        rounding_risk=end.standing.risk,
+        state=end.state,
+    )

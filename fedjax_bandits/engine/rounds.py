@@ -1,0 +1,125 @@
+"""Playing a leg one turn at a time. Any algorithm can be played so."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from fedjax_bandits.engine.legs import Leg, block_rounds, power_of_two
+from fedjax_bandits.engine.turns import (
+    Played,
+    as_turns,
+    check_health,
+    exchange_if,
+    make_pull,
+    nothing_played,
+    score,
+)
+from fedjax_bandits.engine.world import Slots, World, draw_offers
+from fedjax_bandits.interfaces import Algorithm, Draw, Offer
+from fedjax_bandits.kernels import control
+from fedjax_bandits.kernels.branching import any_run
+from fedjax_bandits.kernels.fusing import fused
+from fedjax_bandits.kernels.stacks import put, take, take_set
+
+_CHUNK_NUMBERS = 2**14  # in the features that are drawn at once: they should stay in the cache
+
+
+class _Progress(NamedTuple):
+    turn: Int[Array, ""]
+    state: Any
+    played: Played
+
+
+def play_rounds(
+    algorithm: Algorithm, world: World, leg: Leg, slots: Slots, state: Any
+) -> tuple[Any, Played]:
+    """Draws are made, and choices scored, a chunk of turns at a time."""
+    problem = world.problem
+    slots, turns = as_turns(algorithm, slots)
+    block, total = block_rounds(problem.width), leg.length * turns
+    numbers = (
+        problem.arms * (problem.dim if world.best_means is None else 1) * problem.width // turns
+    )
+    chunk = min(block, power_of_two(_CHUNK_NUMBERS // numbers))
+
+    def play_chunk(progress: _Progress) -> _Progress:
+        first, state, played = progress
+        own = jax.tree.map(lambda rows: lax.dynamic_slice_in_dim(rows, first, chunk), slots)
+        rounds = leg.before + 1 + (first + jnp.arange(chunk, dtype=jnp.int32)) // turns
+        offers, draws = draw_offers(world, rounds, own)
+        length = jnp.minimum(chunk, total - first)
+        state, played, arms = _play_turns(
+            algorithm, world, leg, (offers, own.active, draws), length, state, played
+        )
+        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        scores = score(world, own.agent, arms, draws)
+        played = played._replace(scores=jax.tree.map(write, played.scores, scores))
+        return _Progress(first + length, state, played)
+
+    def play_block(progress: _Progress) -> _Progress:
+        before = leg.before + progress.turn // turns
+        stop = jnp.minimum(progress.turn + block * turns, total)
+        turn, state, played = control.while_loop(lambda now: now.turn < stop, play_chunk, progress)
+        end, health = leg.before + stop // turns, played._replace(scores=None, sent=None)
+        health = control.cond(
+            leg.records_before(end + 1) > leg.records_before(before + 1),
+            lambda: check_health(algorithm, problem, state, end, health),
+            lambda: health,
+        )
+        return _Progress(turn, state, health._replace(scores=played.scores, sent=played.sent))
+
+    start = _Progress(jnp.int32(0), state, nothing_played(leg, slots))
+    turn, state, played = control.while_loop(lambda now: now.turn < total, play_block, start)
+    return state, played._replace(steps=turn)
+
+
+def _play_turns(
+    algorithm: Algorithm,
+    world: World,
+    leg: Leg,
+    drawn: tuple[Offer, Array, Draw],
+    length: Array,
+    state: Any,
+    played: Played,
+) -> tuple[Any, Played, Array]:
+    """Play the first `length` turns of a chunk. Also return the arms chosen."""
+    problem, (offers, actives, draws) = world.problem, drawn
+    looked_up = world.best_means is not None  # a pool's features are cheaper to find than to keep
+    offers = offers._replace(features=None) if looked_up else offers
+
+    def turn_of(index: Array) -> tuple[Offer, Array, Array]:
+        offer, active, rewards = take((offers, actives, draws.rewards), index)
+        if looked_up:
+            assert problem.pool is not None
+            offer = offer._replace(features=take_set(problem.pool.features, offer.info["set"]))
+        if draws.available is None:  # as a constant, it costs nothing
+            offer = offer._replace(available=jnp.ones_like(offer.available))
+        return offer, active, rewards
+
+    def play_turn(carry: tuple[Array, Array, Any, Array]) -> tuple[Array, Array, Any, Array]:
+        index, _, state, arms = carry
+        offer, active, rewards = turn_of(index)
+        arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
+        state, due = algorithm.observe(problem, state, make_pull(offer, active, arm, rewards))
+        # Time alone can make a synchronous exchange due, even in a round with nobody in it.
+        due = jnp.logical_and(due, algorithm.simultaneous or active)
+        return index + 1, due, state, put(arms, index, arm)
+
+    def play_to_exchange(
+        carry: tuple[Array, Any, Played, Array],
+    ) -> tuple[Array, Any, Played, Array]:
+        index, state, played, arms = carry
+        loop = functools.partial(
+            control.while_loop, lambda now: (now[0] < length) & ~any_run(now[1]), play_turn
+        )
+        index, due, state, arms = fused(loop, (index, jnp.bool_(False), state, arms))
+        offer, active, rewards = turn_of(index - 1)
+        pull = make_pull(offer, active, take(arms, index - 1), rewards)
+        return index, *exchange_if(due, algorithm, problem, leg, pull, state, played), arms
+
+    start = (jnp.int32(0), state, played, jnp.zeros(actives.shape, jnp.int32))
+    return control.while_loop(lambda now: now[0] < length, play_to_exchange, start)[1:]

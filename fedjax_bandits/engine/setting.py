@@ -1,0 +1,84 @@
+"""Checking a setting before anything is compiled."""
+
+import dataclasses
+import itertools
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fedjax_bandits import validation
+from fedjax_bandits.engine.world import draw_seeded, make_world
+from fedjax_bandits.fingerprints import code_of
+from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
+from fedjax_bandits.kernels import control, random
+
+_MOST_PULLS = 2**31 - 2**20  # pulls are indexed in 32 bits, and the last leg may overhang
+
+
+def check_setting(
+    algorithms: dict[str, Algorithm], env: Any, arrivals: Any, rounds: int
+) -> Problem:
+    """Refuse what cannot run. Return the problem, with shapes in place of its arrays."""
+    validation.instance("env", env, Environment, "envs.UniformBox(dim=5, arms=10)")
+    validation.instance("arrivals", arrivals, Arrivals, "arrivals.Uniform(agents=10)")
+    for label, algorithm in algorithms.items():
+        validation.instance(label, algorithm, Algorithm, "FedLinUCB()")
+    for part in (env, arrivals, *algorithms.values()):
+        for leaf in jax.tree.leaves(part):
+            if not isinstance(leaf, numbers.Number | np.ndarray | np.generic | jax.Array):
+                raise ValueError(
+                    f"{type(part).__name__}: JAX cannot trace a {type(leaf).__name__}; decorate "
+                    "your class with @component, and declare other such fields static()"
+                )
+    validation.count("rounds", rounds)
+    rounds = int(rounds)
+    if rounds * int(arrivals.width) > _MOST_PULLS:
+        raise ValueError(f"rounds={rounds} makes over {_MOST_PULLS:,} pulls, the most in one run")
+    env.check(arrivals.agents, arrivals.most_pulls(rounds))
+    shapes = _problem if control.is_eager() else _problem.eval_shape
+    problem = dataclasses.replace(shapes(env, arrivals, code_of(env, arrivals)), rounds=rounds)
+    for algorithm in algorithms.values():
+        algorithm.check(problem, arrivals)
+    return problem
+
+
+def recorded_rounds(record: int | Iterable[int], rounds: int) -> np.ndarray:
+    if not isinstance(record, Iterable):
+        validation.count("record", record)
+        count = min(int(record), rounds)
+        return (-(-np.arange(1, count + 1) * rounds // count)).astype(np.int32)
+    listed = list(record)
+    for round in listed:
+        validation.count("each round in record", round)
+        if int(round) > rounds:
+            raise ValueError(f"record holds round {round}, past rounds={rounds}")
+    return np.unique(np.fromiter(itertools.chain(listed, [rounds]), np.int32))
+
+
+def stray_arrivals(arrivals: Arrivals, round: int) -> ValueError:
+    wanted = "all agents in order" if arrivals.everyone else "distinct agents, or -1 for nobody"
+    return ValueError(
+        f"the arrivals {type(arrivals).__name__} give a stray id in round {round}; draw must "
+        f"return {wanted}, and agents count from 0 to {arrivals.agents - 1}"
+    )
+
+
+def may_repeat(algorithm: Algorithm, arrivals: Arrivals) -> bool:
+    """Tell whether to look for an agent that comes twice, which acting at once cannot take."""
+    return algorithm.simultaneous and not arrivals.draw.__module__.startswith("fedjax_bandits.")
+
+
+@jax.jit(static_argnames="code")  # `jit` only remembers the shapes
+def _problem(env: Environment, arrivals: Arrivals, code: Any) -> Problem:
+    key = random.seed_key(0)
+    ids = jnp.shape(arrivals.draw(key, jnp.int32(0)))
+    if ids != (arrivals.width,):
+        raise ValueError(
+            f"the arrivals {type(arrivals).__name__} have width {arrivals.width}, so draw must "
+            f"return an array of shape ({arrivals.width},), not {ids}"
+        )
+    return make_world(env, arrivals, draw_seeded(env, arrivals, key), 1).problem

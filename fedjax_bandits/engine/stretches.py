@@ -1,0 +1,172 @@
+"""Playing a leg in stretches: many turns at once, up to the first at which an exchange may be due.
+
+Between exchanges a frozen policy makes the same choices whatever it observes. If exchanges are
+pairwise, nothing that others do reaches an agent meanwhile, so each agent has a queue of its own
+turns and only the exchanges must keep their order. Agents that act at once share one queue. Each
+step takes the queue that is furthest behind.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from fedjax_bandits.engine.legs import NEVER, Leg
+from fedjax_bandits.engine.turns import (
+    Played,
+    Scores,
+    as_turns,
+    check_health,
+    exchange_if,
+    make_pull,
+    nothing_played,
+    score,
+)
+from fedjax_bandits.engine.world import Slots, World, draw_offers
+from fedjax_bandits.interfaces import Algorithm, Problem, Pull, written_for
+from fedjax_bandits.kernels import control
+from fedjax_bandits.kernels.branching import any_run
+from fedjax_bandits.kernels.fusing import fused
+from fedjax_bandits.kernels.linalg import on_cpu
+from fedjax_bandits.kernels.stacks import put, put_inside, take
+
+_CPU_TURNS, _ACCELERATOR_TURNS = 24, 64  # longer stretches waste more, but take fewer steps
+_MOST_NUMBERS = 2**19  # in the features of one stretch
+_FEWEST_TURNS = 8
+_STRETCHES_A_LEG = 3  # of each agent, at least: the last is seldom full
+_TURNS_A_DUE, _EARLY_DUES = 12, 200
+
+
+class _Queues(NamedTuple):
+    """Where each queue stands."""
+
+    cursors: Int[Array, " queues"]
+    events: Int[Array, " queues"]  # 2 t for an exchange after turn t; 2 t + 1 to play turn t
+    steps: Int[Array, ""]
+
+
+def stretch_turns(algorithm: Algorithm, problem: Problem, capacity: int) -> int:
+    """Return the turns in a stretch, or 0 if single rounds are needed, or would be quicker."""
+    declared = written_for(algorithm, "plays_stretches", "choose", "observe")
+    if not declared or not algorithm.plays_stretches(problem) or control.is_eager():
+        return 0
+    pulls = problem.width if algorithm.simultaneous else 1
+    longest = _CPU_TURNS if on_cpu() else _ACCELERATOR_TURNS
+    turns = min(longest, _MOST_NUMBERS // (pulls * problem.arms * problem.dim))
+    if algorithm.simultaneous:
+        return turns * (turns >= _FEWEST_TURNS)
+    filled = capacity * problem.width >= problem.agents * _CPU_TURNS * _STRETCHES_A_LEG
+    return turns * (turns >= _FEWEST_TURNS and algorithm.pairwise and filled)
+
+
+def too_busy(dues: Any, turns: Any) -> Any:
+    """Tell from one leg whether the next has exchanges so often that stretches would lose.
+
+    Most algorithms talk often at first and seldom later, so a first few dues are excused.
+    """
+    return (dues > _EARLY_DUES) & (dues > turns // _TURNS_A_DUE)
+
+
+def play_stretches(
+    algorithm: Algorithm, world: World, leg: Leg, slots: Slots, state: Any
+) -> tuple[Any, Played]:
+    problem = world.problem
+    length = stretch_turns(algorithm, problem, len(slots.agent))
+    slots, turns = as_turns(algorithm, slots)
+    order, starts, ends = _line_up(algorithm, problem, leg, slots)
+    order = jnp.pad(order, (0, length + 1))
+    offsets = jnp.arange(length, dtype=jnp.int32)
+    is_current = written_for(algorithm, "choose_many", "init", "choose", "observe", "communicate")
+    kind = type(algorithm) if is_current else Algorithm
+
+    def next_to_play(cursor: Array, end: Array) -> Array:
+        return jnp.where(cursor < end, 2 * take(order, cursor) + 1, NEVER)
+
+    def earliest(queues: _Queues) -> tuple[Array, Array, Array]:
+        """Return the next event's turn, its queue, and whether it is an exchange."""
+        event = jnp.min(queues.events)
+        turn = jnp.minimum(event >> 1, len(slots.agent) - 1)
+        queue = jnp.int32(0) if algorithm.simultaneous else take(slots.agent, turn)
+        return turn, queue, event & 1 == 0
+
+    def unfinished(queues: _Queues) -> Array:
+        return any_run(jnp.min(queues.events) < NEVER)
+
+    def play_stretch(carry: tuple[_Queues, Any, Scores]) -> tuple[_Queues, Any, Scores]:
+        queues, state, scores = carry
+        queue = earliest(queues)[1]
+        cursor, end = take((queues.cursors, ends), queue)
+        places = jax.lax.dynamic_slice_in_dim(order, cursor, length)
+        own, real = take(slots, places), cursor + offsets < end
+        own = own if algorithm.simultaneous else own._replace(agent=queue)
+
+        offer, draws = draw_offers(world, leg.before + 1 + places // turns, own, stretch=True)
+        arms = jnp.asarray(kind.choose_many(algorithm, problem, state, offer), jnp.int32)
+        pulls = make_pull(offer, own.active, arms, draws.rewards)
+        # The first call only finds the first due turn, and XLA drops the rest of its work.
+        due = real & algorithm.observe(problem, state, pulls)[1]
+        first_due = jnp.min(jnp.where(due, offsets, length))
+        kept = real & (offsets <= first_due)
+        state = algorithm.observe(problem, state, _only(kept, pulls))[0]
+
+        cursor = jnp.minimum(cursor + jnp.minimum(first_due + 1, length), end)
+        exchange = 2 * take(order, jnp.maximum(cursor - 1, 0))
+        event = jnp.where(first_due < length, exchange, next_to_play(cursor, end))
+        queues = _Queues(*put(queues[:2], queue, (cursor, event)), queues.steps + real[0])
+        places = jnp.where(kept, places, len(slots.agent))
+        return queues, state, put_inside(scores, places, score(world, own.agent, arms, draws))
+
+    def play_to_exchange(carry: tuple[_Queues, Any, Played]) -> tuple[_Queues, Any, Played]:
+        def goes_on(carry: tuple[_Queues, Any, Scores]) -> Array:
+            return unfinished(carry[0]) & ~any_run(earliest(carry[0])[2])
+
+        queues, state, played = carry
+        start = (queues, state, played.scores)
+        queues, state, scores = fused(
+            functools.partial(control.while_loop, goes_on, play_stretch), start
+        )
+        turn, queue, due = earliest(queues)
+        # The pull is drawn again, which XLA drops if only its agent and round are read.
+        own = take(slots, turn)
+        offer, draws = draw_offers(world, leg.before + 1 + turn // turns, own)
+        pull = make_pull(offer, own.active, take(scores.arms, turn), draws.rewards)
+        played = played._replace(scores=scores)
+        state, played = exchange_if(due, algorithm, problem, leg, pull, state, played)
+        event = next_to_play(*take((queues.cursors, ends), queue))
+        return queues._replace(events=put(queues.events, queue, event)), state, played
+
+    queues = _Queues(starts, next_to_play(starts, ends), jnp.int32(0))
+    queues, state, played = control.while_loop(
+        lambda carry: unfinished(carry[0]),
+        play_to_exchange,
+        (queues, state, nothing_played(leg, slots)),
+    )
+    played = check_health(algorithm, problem, state, leg.before + leg.length, played)
+    return state, played._replace(steps=queues.steps)
+
+
+def _line_up(
+    algorithm: Algorithm, problem: Problem, leg: Leg, slots: Slots
+) -> tuple[Array, Array, Array]:
+    """Return the turns to play, queue after queue, and where each queue starts and ends."""
+    count = len(slots.agent)
+    turns = jnp.arange(count, dtype=jnp.int32)
+    if algorithm.simultaneous:
+        return turns, jnp.zeros(1, jnp.int32), leg.length[None]
+    ranks = jax.lax.sort(jnp.where(slots.active, slots.agent, problem.agents) * count + turns)
+    firsts = jnp.arange(problem.agents + 1, dtype=jnp.int32) * count
+    bounds = jnp.searchsorted(ranks, firsts).astype(jnp.int32)
+    return ranks % count, bounds[:-1], bounds[1:]
+
+
+def _only(kept: Array, pulls: Pull) -> Pull:
+    """Empty the slots of the turns that are not kept."""
+
+    def emptied(values: Array) -> Array:
+        mask = jnp.expand_dims(kept, tuple(range(1, values.ndim)))
+        return jnp.where(mask, values, jnp.zeros((), values.dtype))
+
+    active, features, reward = map(emptied, (pulls.active, pulls.features, pulls.reward))
+    return pulls._replace(active=active, features=features, reward=reward)

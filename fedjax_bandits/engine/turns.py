@@ -1,0 +1,131 @@
+"""The parts of a turn, however many are played at once: pull, score, and exchange if due."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from fedjax_bandits.engine.legs import NEVER, Leg
+from fedjax_bandits.engine.totals import Ledger, charge, empty_ledger, normalised
+from fedjax_bandits.engine.world import Slots, World, best_mean
+from fedjax_bandits.interfaces import Algorithm, Draw, Offer, Problem, Pull, Traffic
+from fedjax_bandits.kernels.branching import when, when_row
+from fedjax_bandits.kernels.linalg import once
+from fedjax_bandits.kernels.stacks import put, stack, take
+
+
+class Scores(NamedTuple):
+    """What came of each slot."""
+
+    arms: Int[Array, "*slots"]
+    regret: Float[Array, "*slots"]  # NaN if the arm was not available
+    reward: Float[Array, "*slots"]
+
+
+class Played(NamedTuple):
+    """What came of a leg."""
+
+    scores: Scores
+    sent: Ledger  # before each round to keep, since the one before; and then the rest
+    risk: Float[Array, ""]
+    unsound_round: Int[Array, ""]  # where the risk was first found not to be finite
+    dues: Int[Array, ""]  # times that an exchange was due
+    steps: Int[Array, ""]  # turns or stretches, each of which had to wait for the one before
+
+
+def first_state(algorithm: Algorithm, world: World) -> Any:
+    def strongly_typed(leaf: Any) -> Array:
+        """A weakly typed leaf would change type in the first round."""
+        leaf = jnp.asarray(leaf)
+        return leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf
+
+    return jax.tree.map(strongly_typed, algorithm.init(world.problem, world.keys.algorithm))
+
+
+def as_turns(algorithm: Algorithm, slots: Slots) -> tuple[Slots, int]:
+    """Give a leg's slots one row for each call of `choose`. Also count the turns in a round."""
+    if algorithm.simultaneous:
+        return slots, 1
+    return jax.tree.map(jnp.ravel, slots), slots.agent.shape[1]
+
+
+def nothing_played(leg: Leg, slots: Slots) -> Played:
+    shape, none = slots.agent.shape, jnp.int32(0)
+    scores = Scores(jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape))
+    sent = stack(empty_ledger(), len(leg.record) + 1)
+    return Played(scores, sent, jnp.zeros(()), jnp.int32(NEVER), none, none)
+
+
+def make_pull(offer: Offer, active: Array, arm: Array, rewards: Array) -> Pull:
+    arm = jnp.clip(arm, 0, rewards.shape[-1] - 1)
+    chosen = of_arm(offer.features, arm)
+    features = once(lambda: jnp.where(active[..., None], chosen, 0))
+    reward = jnp.where(active, of_arm(rewards, arm), 0)
+    return Pull(offer.round, offer.agent, active, arm, features, reward, offer)
+
+
+def score(world: World, agents: Array, arms: Array, draws: Draw) -> Scores:
+    chosen = jnp.clip(arms, 0, draws.means.shape[-1] - 1)
+    allowed = arms == chosen
+    if draws.available is not None:
+        allowed &= of_arm(draws.available, chosen)
+    if world.best_means is None or draws.info is None:
+        best = best_mean(draws.means, draws.available)
+    else:
+        best = take(
+            world.best_means, (agents if len(world.best_means) > 1 else 0, draws.info["set"])
+        )
+    regret = best - of_arm(draws.means, chosen)
+    return Scores(arms, jnp.where(allowed, regret, jnp.nan), of_arm(draws.rewards, chosen))
+
+
+def of_arm(values: Array, arm: Array) -> Array:
+    """Index the axis that follows the leading axes of `arm`."""
+    if arm.ndim:
+        return jax.vmap(of_arm)(values, arm)
+    return jax.lax.dynamic_index_in_dim(values, arm, keepdims=False, allow_negative_indices=False)
+
+
+def exchange_if(
+    due: Array,
+    algorithm: Algorithm,
+    problem: Problem,
+    leg: Leg,
+    pull: Pull,
+    state: Any,
+    played: Played,
+) -> tuple[Any, Played]:
+    """Let the agents that made `pull` communicate, and count what they send."""
+    if type(algorithm).communicate is Algorithm.communicate:
+        return state, played
+    context = (algorithm, problem, pull)
+    if algorithm.pairwise:
+        rest = (state._replace(agents=None), Traffic.of())
+        agents, (state, traffic) = when_row(
+            due, _communicate_pair, state.agents, pull.agent, rest, *context
+        )
+        state = state._replace(agents=agents)
+    else:
+        state, traffic = when(due, _communicate, (state, Traffic.of()), *context)
+    place = leg.records_before(pull.round)
+    sent = put(played.sent, place, charge(take(played.sent, place), traffic))
+    return state, played._replace(sent=sent, dues=played.dues + due)
+
+
+def check_health(
+    algorithm: Algorithm, problem: Problem, state: Any, round: Array, played: Played
+) -> Played:
+    risk = jnp.asarray(algorithm.rounding_risk(problem, state), float)
+    unsound = jnp.minimum(played.unsound_round, jnp.where(jnp.isfinite(risk), NEVER, round))
+    return played._replace(risk=jnp.maximum(played.risk, risk), unsound_round=unsound)
+
+
+def _communicate(carry: Any, algorithm: Algorithm, problem: Problem, pull: Pull) -> Any:
+    state, traffic = algorithm.communicate(problem, carry[0], pull)
+    return state, normalised(traffic)
+
+
+def _communicate_pair(agent: Any, rest: Any, *context: Any) -> tuple[Any, Any]:
+    state, traffic = _communicate((rest[0]._replace(agents=agent), None), *context)
+    return state.agents, (state._replace(agents=None), traffic)

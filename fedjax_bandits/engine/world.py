@@ -1,0 +1,137 @@
+"""One seed's world: its keys, its instance of the problem, and its draws.
+
+Draws depend only on the seed and on the index of the round or the pull, so every algorithm
+meets the same ones, however the work is cut up.
+"""
+
+import functools
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+
+from fedjax_bandits.interfaces import Arrivals, Draw, Environment, Offer, Problem, written_for
+from fedjax_bandits.kernels import control, random
+from fedjax_bandits.kernels.choice import highest
+
+Tree = TypeVar("Tree")
+
+
+class Keys(NamedTuple):
+    instance: PRNGKeyArray
+    arrivals: PRNGKeyArray
+    pulls: PRNGKeyArray
+    choices: PRNGKeyArray
+    algorithm: PRNGKeyArray
+
+
+class Seeded(NamedTuple):
+    """What a seed decides once, as plain arrays that can pass between programs."""
+
+    key_words: UInt32[Array, "5 2"]
+    instance: Any  # None if it holds more than arrays; it is then drawn again where needed
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(*map(random.to_key, self.key_words))
+
+
+class World(NamedTuple):
+    env: Environment
+    keys: Keys
+    instance: Any
+    problem: Problem
+    best_means: Float[Array, "agents sets"] | None  # of a pool that can be looked up
+
+
+class Slots(NamedTuple):
+    """Places to act. Those that are empty, or past the end, are not active."""
+
+    agent: Int[Array, "*slots"]
+    active: Bool[Array, "*slots"]
+    pull: Int[Array, "*slots"]
+    bits: UInt32[Array, "*slots"]
+
+
+def in_working_precision(tree: Tree) -> Tree:
+    """Cast floats to JAX's default dtype, so that no input promotes or demotes the state."""
+
+    def cast(leaf: Any) -> Array:
+        leaf = jnp.asarray(leaf)
+        return leaf.astype(float) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+def draw_seeded(env: Environment, arrivals: Arrivals, key: PRNGKeyArray) -> Seeded:
+    # These are the words of `jax.random.bits`, but no setting of JAX can change them.
+    left, right = random.threefry(key, 0, jnp.arange(2 * len(Keys._fields), dtype=jnp.uint32))
+    seeded = Seeded((left ^ right).reshape(-1, 2), None)
+    instance = in_working_precision(env).init(seeded.keys.instance, arrivals.agents)
+    only_arrays = all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(instance))
+    return seeded._replace(instance=instance) if only_arrays else seeded
+
+
+def make_world(
+    env: Environment,
+    arrivals: Arrivals,
+    seeded: Seeded,
+    rounds: int,
+    traced_rounds: Array | None = None,
+) -> World:
+    env, keys, instance = in_working_precision(env), seeded.keys, seeded.instance
+    if instance is None:
+        instance = env.init(keys.instance, arrivals.agents)
+    sample = control.shapes_of(lambda: env.draw(instance, keys.pulls, jnp.int32(0), jnp.int32(0)))
+    arms, dim = sample.features.shape
+    problem = Problem(
+        agents=int(arrivals.agents),
+        arms=arms,
+        dim=dim,
+        models=arms if env.per_arm else 1,
+        rounds=rounds,
+        width=int(arrivals.width),
+        everyone=arrivals.everyone,
+        info=tuple(sample.info or ()),
+        pool=in_working_precision(env.pool(instance, arrivals.agents)),
+        sample_set=env.set_sampler(instance),
+        traced_rounds=traced_rounds,
+    )
+    means = env.pool_means(instance) if written_for(env, "pool_means", "draw", "pool") else None
+    if means is None or problem.pool is None:
+        return World(env, keys, instance, problem, None)
+    best = best_mean(in_working_precision(means), problem.pool.available)
+    return World(env, keys, instance, problem, best)
+
+
+def best_mean(means: Array, available: Array | None) -> Array:
+    """Return the highest available mean. A NaN counts as infinite, which fails the run too."""
+    means = jnp.where(jnp.isnan(means), jnp.inf, means)
+    return highest(means if available is None else jnp.where(available, means, -jnp.inf), axis=-1)
+
+
+def draw_offers(
+    world: World, round: Array, slots: Slots, stretch: bool = False
+) -> tuple[Offer, Draw]:
+    """Return what the agents of some slots see, and the whole draws, with the slots' axes."""
+    env, shape = world.env, slots.pull.shape
+    choice_key = functools.partial(_choice_key, world.keys.choices)
+    if shape:
+        pulls, agents = slots.pull.ravel(), jnp.broadcast_to(slots.agent, shape).ravel()
+        kind = type(env) if stretch and written_for(env, "draw_many", "draw") else Environment
+        draws = kind.draw_many(env, world.instance, world.keys.pulls, pulls, agents)
+        draws, keys = jax.tree.map(
+            lambda leaf: leaf.reshape(shape + leaf.shape[1:]), (draws, jax.vmap(choice_key)(pulls))
+        )
+    else:
+        draws = env.draw(world.instance, world.keys.pulls, slots.pull, slots.agent)
+        keys = choice_key(slots.pull)
+    draws = in_working_precision(draws)
+    available = jnp.ones(draws.means.shape, bool) if draws.available is None else draws.available
+    offer = Offer(round, slots.agent, draws.features, available, slots.bits, keys, draws.info or {})
+    return offer, draws
+
+
+def _choice_key(key: PRNGKeyArray, pull: Array) -> PRNGKeyArray:
+    return random.to_key(random.bits(key, pull, (2,), stream=1))

@@ -1,0 +1,99 @@
+"""Settings of the process that a job borrows, and those of the caller that its threads inherit."""
+
+import concurrent.futures
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import threadpoolctl
+from jax.experimental.compilation_cache import compilation_cache
+
+from fedjax_bandits.kernels import control
+
+_CONTEXTS = [value for value in vars(jax).values() if isinstance(value, type(jax.debug_nans))]
+
+
+def is_debugging() -> bool:
+    return control.is_eager() or jax.debug_nans.value or jax.debug_infs.value
+
+
+class Threads(concurrent.futures.ThreadPoolExecutor):
+    """Threads inside the JAX contexts, such as `jax.debug_nans()`, of the one that makes them."""
+
+    def __init__(self, count: int):
+        super().__init__(count)
+        self._values, self._eager = [context.value for context in _CONTEXTS], control.is_eager()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any) -> Any:  # type: ignore[override]
+        def call() -> Any:
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(jax.disable_jit(self._eager))
+                for context, value in zip(_CONTEXTS, self._values, strict=True):
+                    if context.value != value:
+                        stack.enter_context(context(value))
+                return function(*args)
+
+        return super().submit(call)
+
+
+class _Borrowed:
+    """A context that jobs in several threads share: the first enters it, and the last leaves."""
+
+    def __init__(self, context: Callable[[], Any]):
+        self._context, self._stack = context, contextlib.ExitStack()
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._stack.enter_context(self._context())
+            self._users += 1
+
+    def __exit__(self, *_: Any) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._stack.close()
+
+
+@contextlib.contextmanager
+def cached_programs() -> Iterator[None]:
+    """Keep compiled programs on disk, unless the user has set JAX's cache, or turned it off.
+
+    JAX finds a program there by its whole traced text, so edited code never meets an old one.
+    """
+    before = jax.config.values
+    unset = before["jax_compilation_cache_dir"] is None and before["jax_enable_compilation_cache"]
+    if not unset or (folder := _cache_folder()) is None:
+        yield
+        return
+    ours = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
+    _configure(ours)
+    try:
+        yield
+    finally:
+        _configure({name: before[name] for name in ours})
+
+
+def _cache_folder() -> str | None:
+    folder = Path(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fedjax-bandits"
+    )
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return str(folder) if os.access(folder, os.W_OK) and folder.is_dir() else None
+
+
+def _configure(values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()  # JAX reads these settings only once
+
+
+programs_on_disk = _Borrowed(cached_programs)
+# Each of our threads would start BLAS threads of its own, and they would fight over the cores.
+one_blas_thread = _Borrowed(lambda: threadpoolctl.threadpool_limits(1, user_api="blas"))

@@ -1,0 +1,153 @@
+"""Running a job on worker threads, while the caller's thread saves it and listens for Ctrl-C."""
+
+import concurrent.futures
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from fedjax_bandits.simulation import memory, process
+from fedjax_bandits.simulation.checkpoint import Checkpoint
+from fedjax_bandits.simulation.compiler import Compiler
+from fedjax_bandits.simulation.devices import SHARED, Devices
+from fedjax_bandits.simulation.job import Job
+from fedjax_bandits.simulation.plan import Context, Plan, lone_plan, widened, within_memory
+from fedjax_bandits.simulation.programs import Setting
+from fedjax_bandits.simulation.sweeps import group_alike
+from fedjax_bandits.simulation.waves import play_wave, state_layout
+from fedjax_bandits.simulation.work import Wave, Work
+from fedjax_bandits.version import installed_versions
+
+_GRACE_SECONDS = 0.5  # for the legs in play to end; a compile is not waited for
+
+
+class Runner:
+    def __init__(
+        self,
+        job: Job,
+        work: Work,
+        checkpoint: Checkpoint | None,
+        memory_limit: float | None,
+        report: Callable[[float], Any],
+    ):
+        """`report` is called with each further fraction of the job that is done."""
+        self._job, self._work, self._checkpoint = job, work, checkpoint
+        self._memory_limit, self._report = memory_limit, report
+        self._devices, self._stop = Devices.in_use(), threading.Event()
+
+    def run(self, meanwhile: Callable[[], Any]) -> None:
+        """`meanwhile` is called while the programs compile."""
+        work, checkpoint = self._work, self._checkpoint
+        unfinished = (work.figures["rounds"] < self._job.rounds).any()
+        machine = {"device": self._devices.name, "versions": installed_versions()}
+        if unfinished and machine not in work.machines:
+            work.machines.append(machine)
+        thread = process.Threads(1)
+        done = thread.submit(self._direct)
+        try:
+            meanwhile()
+            while concurrent.futures.wait([done], checkpoint and checkpoint.pause).not_done:
+                assert checkpoint is not None
+                checkpoint.save()
+            done.result()
+        finally:
+            self._stop.set()
+            thread.shutdown(wait=False)
+            concurrent.futures.wait(
+                [done], None if self._devices.span_processes else _GRACE_SECONDS
+            )
+            if checkpoint is not None:
+                checkpoint.save()
+
+    def _direct(self) -> None:
+        job, devices = self._job, self._devices
+        self._report(self._work.figures["rounds"].mean() / job.rounds)
+        with process.programs_on_disk, process.Threads(devices.cores) as compilers:
+            setting = jax.tree.map(np.asarray, Setting(job.env, job.arrivals, np.int32(job.rounds)))
+            free = self._memory_limit or memory.free_on_each(devices.members)
+            compiler = Compiler(devices, job.rounds, compilers.submit)
+            # All processes must cut the job alike, so they plan for the least memory of any.
+            free = -devices.agree(-free)
+            context = Context(job, devices, compiler, devices.place(setting, SHARED), free)
+            groups = [self._group(context, labels) for labels in group_alike(job.algorithms)]
+            plans = [
+                (widened(plan, len(runs)).compile(), runs) for plan, runs in groups if len(runs)
+            ]
+            plans = [(within_memory(plan), runs) for plan, runs in plans]
+            if plans:
+                self._play([(plan, wave) for plan, runs in plans for wave in self._cut(plan, runs)])
+        if (self._work.figures["rounds"] < job.rounds).any():
+            raise KeyboardInterrupt("another process of this job was interrupted")
+
+    def _group(self, context: Context, labels: list[str]) -> tuple[Plan, np.ndarray]:
+        """Return the plan for one run of some alike algorithms, and their unfinished runs."""
+        job, work = self._job, self._work
+        plan, listed = lone_plan(context, labels[0]), list(job.algorithms)
+        runs = np.arange(len(listed) * len(job.seeds)).reshape(len(listed), -1)
+        if self._checkpoint is not None:
+            layout = state_layout(plan)
+            for label in labels:
+                self._check_state(label, runs[listed.index(label)], layout)
+        runs = runs[[listed.index(label) for label in labels]].ravel()
+        return plan, runs[work.figures["rounds"][runs] < job.rounds]
+
+    def _check_state(self, label: str, runs: np.ndarray, layout: dict[str, Any]) -> None:
+        """Refuse stored work of an algorithm whose state is no longer what it was."""
+        work = self._work
+        # Finished runs need no state, so a leaf may have come or gone since.
+        stored = {path: work.states.get(label, {}).get(path, leaf) for path, leaf in layout.items()}
+        for wave in work.waves.values():
+            if np.isin(wave.runs, runs).any():
+                leaves = {k: v for k, v in wave.arrays().items() if k.split(".")[0] == "state"}
+                stored = {k: [str(v.dtype), list(v.shape[1:])] for k, v in leaves.items()}
+        for path in stored | layout:
+            if stored.get(path) != layout.get(path):
+                was, now = (_show(leaves.get(path)) for leaves in (stored, layout))
+                assert self._checkpoint is not None
+                raise ValueError(
+                    f"checkpoint {self._checkpoint.path} is of another {label}: its {path} was "
+                    f"{was}, and is now {now}. Give another path, or delete the file"
+                )
+        with work.lock:
+            work.states[label] = layout
+
+    def _cut(self, plan: Plan, runs: np.ndarray) -> list[Wave]:
+        """Cut runs into waves of the plan's size, those that have begun first."""
+        work, size, waves = self._work, plan.lanes or 1, []
+        with work.lock:
+            for old in [wave for wave in work.waves.values() if wave.runs[0] in runs]:
+                for first in range(0, len(old.runs), size):
+                    own = {path: rows[first:][:size] for path, rows in old.arrays().items()}
+                    waves.append(Wave(old.runs[first:][:size], old.before, own))
+                    work.waves[old.runs[first]] = waves[-1]
+        fresh = runs[work.figures["rounds"][runs] == 0]
+        return waves + [Wave(fresh[first:][:size]) for first in range(0, len(fresh), size)]
+
+    def _play(self, waves: list[tuple[Plan, Wave]]) -> None:
+        devices, threads = self._devices, 1
+        if devices.on_cpu and devices.mesh is None and not process.is_debugging():
+            plans = {id(plan): plan for plan, _ in waves}.values()
+            most = max(plan.arrays() + plan.scratch() for plan in plans)
+            threads = min(devices.cores, int(waves[0][0].context.memory // most))
+        with process.one_blas_thread, process.Threads(threads) as players:
+            futures = [
+                players.submit(play_wave, *wave, self._work, self._goes_on) for wave in waves
+            ]
+            try:
+                for future in concurrent.futures.as_completed(futures):
+                    future.result()
+                    if self._stop.is_set() and not devices.span_processes:
+                        break
+            finally:
+                self._stop.set()
+                players.shutdown(cancel_futures=True)
+
+    def _goes_on(self, rounds: int) -> bool:
+        self._report(rounds / self._job.rounds / len(self._work.figures["rounds"]))
+        return not self._devices.agree(self._stop.is_set())
+
+
+def _show(leaf: Any) -> str:
+    return "absent" if leaf is None else f"{leaf[0]} of shape {tuple(leaf[1])}"
