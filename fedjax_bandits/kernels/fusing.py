@@ -57,11 +57,13 @@ def fused(compute: Callable[..., Tree], *carry: Any) -> Tree:
         return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves), constants
 
     # XLA aborts if such a function leaves an argument unused. So it returns them all, none may
-    # be empty, and a barrier keeps XLA from replacing one by a known value.
+    # be empty, and barriers keep one from being replaced by a known value, or dropped as unread.
     if _is_arithmetic(closed.jaxpr) and all(map(np.size, jax.tree.leaves(inputs))):
-        call = xla_metadata_call(call, xla_cpu_small_call="true", inlineable="false")
-        inputs = jax.lax.optimization_barrier(inputs)
-    return jax.tree.unflatten(jax.tree.structure(shapes), call(*inputs)[0])
+        joined = xla_metadata_call(call, xla_cpu_small_call="true", inlineable="false")
+        outputs = jax.lax.optimization_barrier(joined(*jax.lax.optimization_barrier(inputs)))
+    else:
+        outputs = call(*inputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs[0])
 
 
 def _is_arithmetic(jaxpr: Any) -> bool:
