@@ -55,7 +55,8 @@ class Compiler:
 
     def trace(self, program: Program, shared: Any, *own: Any) -> Compiled:
         """Trace for arguments like these, which may be arrays or shapes."""
-        shapes = (self._devices.shapes(shared, SHARED), *self._devices.shapes(own, BY_RUN))
+        spec = BY_RUN if program.batched else SHARED
+        shapes = (self._devices.shapes(shared, SHARED), *self._devices.shapes(own, spec))
         leaves, structure = jax.tree.flatten(shapes)
         key = (program, structure, *leaves)
         with self._lock:
