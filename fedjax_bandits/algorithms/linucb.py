@@ -53,7 +53,7 @@ class UploadingLearner(learner.RidgeLearner):
         return self.upload.monotone and not self.act_on_unsent
 
     def choose_many(self, problem: Problem, state: State, offers: Offer) -> Array:
-        return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)
+        return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)  # type: ignore[arg-type]
 
     def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
         agents, index = state.agents, (pull.agent, learner.model_of(problem, pull))
@@ -107,7 +107,7 @@ class UploadingLearner(learner.RidgeLearner):
             return self._wants_upload(agent._replace(unsent=unsent, gain=agent.gain + gain), round)
 
         so_far = jax.tree.map(lambda x: jnp.cumsum(x, axis=0, dtype=x.dtype), (each, gains))
-        return jax.vmap(ask)(*so_far, pulls.round)
+        return jax.vmap(ask)(so_far[0], so_far[1], pulls.round)
 
     def _wants_upload(self, agent: Agent, round: Array) -> Array:
         gram, reward_sum, pulls = agent.unsent

@@ -158,7 +158,7 @@ class NoisyLearner(learner.RidgeLearner):
 
 def _gather_all(problem: Problem, unsent: Sums, pull: Pull) -> Sums:
     """Add a round's pulls, or a stretch of rounds, to their agents' sums."""
-    own = pull._replace(round=None, offer=None)
+    own = pull._replace(round=None, offer=None)  # type: ignore[arg-type]
     if problem.everyone:
         gather = functools.partial(learner.gather, problem)
         return jax.vmap(gather, (0, pull.round.ndim))(unsent, own)

@@ -98,7 +98,7 @@ def draw_schedule(
     nobody = Slots(*(jnp.zeros((capacity, arrivals.width), kind) for kind in kinds))
     blocks = (leg.length + (block - 1)) // block
     loop = functools.partial(control.fori_loop, np.int32(0), blocks, add_block)
-    return fused(loop, Schedule(nobody, pulls, NEVER))
+    return fused(loop, Schedule(nobody, pulls, NEVER))  # type: ignore[arg-type]
 
 
 def _running_count(flags: Array) -> Array:

@@ -64,7 +64,7 @@ def play_rounds(
         before = leg.before + progress.turn // turns
         stop = jnp.minimum(progress.turn + block * turns, total)
         turn, state, played = control.while_loop(lambda now: now.turn < stop, play_chunk, progress)
-        end, health = leg.before + stop // turns, played._replace(scores=None, sent=None)
+        end, health = leg.before + stop // turns, played._replace(scores=None, sent=None)  # type: ignore[arg-type]
         health = control.cond(
             leg.records_before(end + 1) > leg.records_before(before + 1),
             lambda: check_health(algorithm, problem, state, end, health),
@@ -89,7 +89,7 @@ def _play_turns(
     """Play the first `length` turns of a chunk. Also return the arms chosen."""
     problem, (offers, actives, draws) = world.problem, drawn
     looked_up = world.best_means is not None  # a pool's features are cheaper to find than to keep
-    offers = offers._replace(features=None) if looked_up else offers
+    offers = offers._replace(features=None) if looked_up else offers  # type: ignore[arg-type]
 
     def turn_of(index: Array) -> tuple[Offer, Array, Array]:
         offer, active, rewards = take((offers, actives, draws.rewards), index)

@@ -56,7 +56,7 @@ class UniformBox(Environment):
             return super().draw_many(instance, key, pulls, agents)
         # The pulls lie last in memory, where the loops that score them want them.
         features = _box(key, pulls, self.dim, self.arms)
-        means = once(lambda: sum(features[:, i] * instance[i] for i in range(self.dim))).T
+        means = once(lambda: sum(features[:, i] * instance[i] for i in range(self.dim))).T  # type: ignore[arg-type, return-value]
         noise = self.noise_std * random.normal(key, pulls, stream=1)
         return Draw(jnp.moveaxis(features, -1, 0), means, means + noise[:, None])
 

@@ -65,7 +65,8 @@ def screened_scores(
         exact = take(means, arm) + beta * jnp.sqrt(
             squared_widths(model.factor, take(features, arm))
         )
-        scores, open_ceilings = put((scores, open_ceilings), arm, (exact, -jnp.inf))
+        row: Any = (exact, -jnp.inf)
+        scores, open_ceilings = put((scores, open_ceilings), arm, row)
         best = highest(scores, 0)
         return scores, open_ceilings, jnp.sum(open_ceilings >= best - _MARGIN * jnp.abs(best))
 

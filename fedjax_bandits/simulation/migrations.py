@@ -52,7 +52,9 @@ def _from_version_1(manifest: dict[str, Any], old: Arrays, job: Job) -> tuple[di
     )
     groups = group_alike({label: job.algorithms[label] for label in labels})
     block = min(2 ** max((2048 // job.problem.width).bit_length() - 1, 0), 128)
-    rows, new, waves = collections.defaultdict(list), {}, []
+    rows = collections.defaultdict(list)
+    new: Arrays = {}
+    waves: list[int] = []
     for wave, blocks in manifest["blocks_done"].items():
         places = np.arange(seeds)[int(wave) * size :][:size]
         rounds = min(blocks * block, job.rounds)

@@ -104,7 +104,7 @@ class Plan:
             length, coming = min(length, (coming[-1] - 1 - before) // block * block), coming[:-1]
         record = np.full(window, legs.NEVER)
         record[: len(coming)] = coming
-        return legs.Leg(np.int32(before), np.int32(length), record)
+        return legs.Leg(np.int32(before), np.int32(length), record)  # type: ignore[arg-type]
 
     def placed_leg(self, before: int) -> legs.Leg:
         """Return the leg on the devices. All runs have the same legs, so the first are kept."""

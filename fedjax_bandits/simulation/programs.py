@@ -99,7 +99,7 @@ def play(
 def tally(leg: legs.Leg, standing: Any, schedule: Any, played: Played) -> tuple[Any, Any]:
     def add_up() -> tuple[Any, Any]:
         after, curves = reports.tally(standing, leg, schedule, played)
-        return after, curves._replace(arms=None)
+        return after, curves._replace(arms=None)  # type: ignore[arg-type]
 
     return fusing.fused(add_up)
 

@@ -48,8 +48,7 @@ class Runner:
         done = thread.submit(self._direct)
         try:
             meanwhile()
-            while concurrent.futures.wait([done], checkpoint and checkpoint.pause).not_done:
-                assert checkpoint is not None
+            while checkpoint and concurrent.futures.wait([done], checkpoint.pause).not_done:
                 checkpoint.save()
             done.result()
         finally:
@@ -65,7 +64,8 @@ class Runner:
         job, devices = self._job, self._devices
         self._report(self._work.figures["rounds"].mean() / job.rounds)
         with process.programs_on_disk, process.Threads(devices.cores) as compilers:
-            setting = jax.tree.map(np.asarray, Setting(job.env, job.arrivals, np.int32(job.rounds)))
+            rounds: Any = np.int32(job.rounds)
+            setting = jax.tree.map(np.asarray, Setting(job.env, job.arrivals, rounds))
             free = self._memory_limit or memory.free_on_each(devices.members)
             compiler = Compiler(devices, job.rounds, compilers.submit)
             # All processes must cut the job alike, so they plan for the least memory of any.
@@ -90,8 +90,8 @@ class Runner:
             layout = state_layout(plan)
             for label in labels:
                 self._check_state(label, runs[listed.index(label)], layout)
-        runs = runs[[listed.index(label) for label in labels]].ravel()
-        return plan, runs[work.figures["rounds"][runs] < job.rounds]
+        own = runs[[listed.index(label) for label in labels]].ravel()
+        return plan, own[work.figures["rounds"][own] < job.rounds]
 
     def _check_state(self, label: str, runs: np.ndarray, layout: dict[str, Any]) -> None:
         """Refuse stored work of an algorithm whose state is no longer what it was."""

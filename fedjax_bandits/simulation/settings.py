@@ -25,7 +25,7 @@ def describe(value: Any, rounds: int, name: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [describe(item, rounds) for item in value]
     if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+        array = np.asarray(jax.random.key_data(jnp.asarray(value)) if is_key(value) else value)
         if array.size <= _LISTED_VALUES:
             return array.tolist()
         return {"shape": list(array.shape), "sha256": hashlib.sha256(array.tobytes()).hexdigest()}

@@ -110,7 +110,7 @@ def _write(work: Work, wave: Wave, leg: Leg, record: np.ndarray, *news: Any) -> 
     runs, figures = wave.runs, work.figures
     own = slice(len(runs)) if wave.batched else None
     standing, curves, outcome = jax.tree.map(lambda leaf: leaf[own], news)
-    first, last = np.searchsorted(record, [leg.before, wave.before], side="right")
+    first, last = np.searchsorted(record, [int(leg.before), wave.before], side="right")
     figures["regret"][runs, first:last] = curves.sums[:, : last - first, 0]
     figures["reward"][runs, first:last] = curves.sums[:, : last - first, 1]
     figures["pulls"][runs, first:last] = curves.pulls[:, : last - first]

@@ -42,7 +42,7 @@ class Wave:
 class Work:
     def __init__(self, job: Job):
         count, records = len(job.algorithms) * len(job.seeds), len(job.record)
-        self.figures = {
+        self.figures: dict[str, np.ndarray] = {
             name: np.zeros((count, *[records] * by_record, *shape), kind)
             for name, (by_record, shape, kind) in FIGURES.items()
         }
