@@ -5,7 +5,6 @@ Commands import table and plotting libraries as they need them, so that `--help`
 
 import contextlib
 import math
-import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -57,7 +56,6 @@ Distributed = Annotated[
 
 def main() -> None:
     """Run the command line. Settings of the whole process belong here, and not in the library."""
-    _cache_compilations()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     with prompt_exit():
         app(prog_name="fedjax-bandits")
@@ -301,13 +299,6 @@ def _one_voice(distributed: bool) -> Iterator[None]:
             ) from error
     with contextlib.redirect_stdout(sys.stdout if jax.process_index() == 0 else None):
         yield
-
-
-def _cache_compilations() -> None:
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "fedjax-bandits"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def _result_files(paths: list[Path]) -> list[Path]:

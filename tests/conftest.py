@@ -1,10 +1,16 @@
 import os
+import tempfile
 
 import jax
 import pytest
 
 
 def pytest_configure(config):
+    # `simulate` keeps compiled programs on disk, and the tests must not share the developer's.
+    cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    os.environ["XDG_CACHE_HOME"] = cache.name
+
     # The quick tests mostly compile, which JAX 0.10's other CPU code generator does twice as
     # fast. The slow tests keep the default one.
     if config.option.markexpr == "not slow" and jax.__version_info__ < (0, 11):

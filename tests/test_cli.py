@@ -54,7 +54,6 @@ def coin(simulate, rounds, seeds):
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     Path("study.toml").write_text(STUDY)
     for name in ("coin", "coin2"):
@@ -218,21 +217,27 @@ def python(code, *arguments, **environment):
 
 
 REPORT = """
-import atexit, sys, jax
+import atexit, sys
 heavy = {"matplotlib", "pandas", "xarray", "duckdb"}
-atexit.register(lambda: print(jax.config.jax_compilation_cache_dir, *heavy & set(sys.modules)))
+atexit.register(lambda: print("loaded:", *heavy & set(sys.modules)))
 """
 
 
-def test_list_loads_no_heavy_library_and_the_cache_is_the_users(tmp_path):
+def test_list_loads_no_heavy_library():
     *listed, report = python(REPORT + MAIN, "list").splitlines()
     assert listed[0].startswith("fedlinucb-fig3 ")
-    assert report == str(tmp_path / "cache/fedjax-bandits")
+    assert report == "loaded:"
 
 
 @pytest.mark.slow
-def test_a_cache_that_the_user_configured_stays():
-    assert python(REPORT + MAIN, "--help", JAX_COMPILATION_CACHE_DIR="mine").endswith("\nmine\n")
+def test_the_command_keeps_its_programs_where_the_user_says(tmp_path):
+    cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    mine = {"JAX_COMPILATION_CACHE_DIR": "mine", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    python(MAIN, "run", "study.toml", **cache, **mine)
+    assert list(Path("mine").iterdir())
+    assert not Path("cache/fedjax-bandits").exists()
+    python(MAIN, "run", "study.toml", "--overwrite", **cache)
+    assert list(Path("cache/fedjax-bandits").iterdir())
 
 
 @pytest.mark.slow

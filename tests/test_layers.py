@@ -7,12 +7,12 @@ import fedjax_bandits
 
 ROOT = Path(fedjax_bandits.__file__).parent
 LAYERS = [
-    ("kernels", "version"),
+    ("kernels", "version", "fingerprints"),
     ("components", "validation"),
     ("interfaces",),
     ("envs", "arrivals"),
     ("algorithms",),
-    ("results",),
+    ("engine", "results"),
     ("simulation",),
     ("__init__",),
     ("experiments",),

@@ -16,6 +16,7 @@ import fedjax_bandits as fb
 from fedjax_bandits import validation
 from fedjax_bandits.experiments.panels import legend_below, new_panels
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
+from fedjax_bandits.kernels import random
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +36,8 @@ class CoinFlips(fb.Environment):
     """Both arms pay 1 or -1 with equal chance, so theta is 0."""
 
     def draw(self, instance: None, key: PRNGKeyArray, pull: Array, agent: Array) -> fb.Draw:
-        flips = jax.random.rademacher(jax.random.fold_in(key, pull), (2,), jnp.float32)
+        with jax.threefry_partitionable(True):  # so that no setting changes the draws
+            flips = jax.random.rademacher(jax.random.fold_in(key, pull), (2,), jnp.float32)
         return fb.Draw(jnp.asarray(_ARMS), jnp.zeros(2), flips)
 
 
@@ -57,7 +59,7 @@ def _server_values(order: np.ndarray, seeds: int) -> "DataFrame":
 
     agents = len(order) // 2
     counts = np.unique(np.geomspace(1, agents, 6).round().astype(int))
-    keys = jax.vmap(jax.random.key)(jnp.arange(seeds))
+    keys = jax.vmap(random.seed_key)(jnp.arange(seeds))
 
     def value(algorithm: fb.Algorithm, count: Array, key: PRNGKeyArray) -> Array:
         arrivals = fb.arrivals.Recorded(jnp.where(order < count, order, -1), agents)

@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -196,9 +195,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    # Publishers refuse the Type 3 fonts that Matplotlib embeds by default.
-    with matplotlib.rc_context({"pdf.fonttype": 42}):
-        # In memory first, since the PDF writer turns a failed write into another error.
-        figure.savefig(drawn := io.BytesIO(), format=path.suffix[1:], dpi=200)
+    # In memory first, since the PDF writer turns a failed write into another error.
+    figure.savefig(drawn := io.BytesIO(), format=path.suffix[1:], dpi=200)
     with atomic_write(path) as temporary:
         temporary.write_bytes(drawn.getvalue())

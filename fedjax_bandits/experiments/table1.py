@@ -161,16 +161,15 @@ def _draw_privacy(summary: "DataFrame") -> "Figure":
 
     figure, ((panel,),) = new_panels(1, 1)
     figure.set_figwidth(5.5)
-    # Styles are dealt out in order, so this keeps those of the other figures.
-    styles = {label: family_style(panel, label) for label in _ROWS}
     for family, note in {"FedUCB": " (not private)", "Private-FedLinUCB": ""}.items():
         sweep = summary[summary.index.str.startswith(family)]
         mean, error = sweep["regret"], sweep["regret_se"]
-        panel.plot(_EPSILONS, mean, label=family + note, **styles[family])
+        style = family_style(panel, family)
+        panel.plot(_EPSILONS, mean, label=family + note, **style)
         panel.fill_between(
-            _EPSILONS, mean - error, mean + error, color=styles[family]["color"], alpha=0.2, lw=0
+            _EPSILONS, mean - error, mean + error, color=style["color"], alpha=0.2, lw=0
         )
-    noise_free, color = summary["regret"]["DisLinUCB"], styles["DisLinUCB"]["color"]
+    noise_free, color = summary["regret"]["DisLinUCB"], family_style(panel, "DisLinUCB")["color"]
     panel.axhline(noise_free, color=color, linestyle="--", label="DisLinUCB (no noise)")
     panel.set(xscale="log", yscale="log", xlabel="Privacy budget ε", ylabel="Final regret")
     panel.spines[["top", "right"]].set_visible(False)

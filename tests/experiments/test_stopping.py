@@ -1,7 +1,6 @@
 """How the command's process ends."""
 
 import contextlib
-import json
 import os
 import signal
 import socket
@@ -10,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
+
+from tests.simulation.stored import rounds_played
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="uses signals")]
 
@@ -103,11 +103,9 @@ def test_a_signal_ends_the_command_at_once(start, where, stop):
     assert_interrupted(process, seconds=2)
 
 
-def blocks_done():
-    for file in Path("results/.fedjax-bandits").glob("*/s.npz"):
-        with np.load(file) as stored:
-            return sum(json.loads(stored["manifest"].item())["blocks_done"].values())
-    return 0
+def rounds_saved():
+    files = Path("results/.fedjax-bandits").glob("*/s.npz")
+    return sum(sum(rounds_played(file)) for file in files)
 
 
 def launched_by(launcher):
@@ -130,7 +128,7 @@ def test_sigterm_saves_and_exits(start, launcher):
     options = ["--distributed"] if launcher else []
     environments = launched_by(launcher) if launcher else [{}]
     processes = [start("run", "s.toml", *options, **each) for each in environments]
-    while not (before := blocks_done()):
+    while not (before := rounds_saved()):
         assert all(process.poll() is None for process in processes)
         time.sleep(0.05)
     for _ in range(2):  # as `timeout` does
@@ -139,7 +137,7 @@ def test_sigterm_saves_and_exits(start, launcher):
         time.sleep(0.02)
     for process in processes:
         assert_interrupted(process, seconds=30)
-    assert blocks_done() > before
+    assert rounds_saved() > before
 
 
 def test_the_processes_of_mpirun_stop_together_during_a_compile(start):

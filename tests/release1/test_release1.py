@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 import fedjax_bandits as fb
+from tests.release1.compare import assert_same_runs
 from tests.release1.jobs import JOBS, SIZES
 
 HERE = Path(__file__).parent
@@ -27,17 +28,6 @@ def stored_result(name):
 def stored_arrays(name):
     with gzip.open(HERE / f"{name}.npz.gz") as file:
         return dict(np.load(file))
-
-
-def assert_same_runs(found, expected):
-    for name in ("pulls", "messages", "scalars", "bits", "failed", "failed_round"):
-        xr.testing.assert_equal(found[name], expected[name])
-    # Normal draws have 32 bits, and their last bit depends on JAX's version and the processor.
-    # A sum of them is only good to that rounding, however near zero it falls.
-    rounding = 2.0**-23 * np.sqrt(expected["pulls"])
-    for name in ("regret", "reward"):
-        assert (abs(found[name] - expected[name]) <= rounding + 1e-6 * abs(expected[name])).all()
-    np.testing.assert_allclose(found["rounding_risk"], expected["rounding_risk"], rtol=1e-4)
 
 
 def test_the_files_cover_every_algorithm_of_release_1():

@@ -1,7 +1,6 @@
 """Devices, processes and resumes all give the result of one device."""
 
 import functools
-import json
 import signal
 import socket
 import subprocess
@@ -15,7 +14,9 @@ import pytest
 import xarray as xr
 
 import fedjax_bandits as fb
+from tests.release1.compare import assert_same_runs
 from tests.simulation import scaled_job
+from tests.simulation.stored import manifest_of, rounds_played
 
 LONG = 1_500_000  # rounds: enough to be caught part of the way through
 on_one_device = functools.cache(scaled_job.simulate)
@@ -28,13 +29,6 @@ def launch(out, **options):
 
 def assert_agrees(path, expected):
     xr.testing.assert_allclose(fb.load(path), expected, rtol=1e-12)
-
-
-def blocks_done(checkpoint):
-    if not checkpoint.exists():
-        return {}
-    with np.load(checkpoint) as stored:
-        return json.loads(stored["manifest"].item())["blocks_done"]
 
 
 @pytest.mark.parametrize("seeds", [3, 1], ids=["seeds shared out", "values shared out"])
@@ -64,29 +58,37 @@ def test_two_processes(tmp_path):
 def test_a_stopped_run_resumes_to_the_same_result(tmp_path, stop, devices):
     out, checkpoint = tmp_path / "out.nc", tmp_path / "work.npz"
     process = launch(out, rounds=LONG, checkpoint=checkpoint)
-    while not blocks_done(checkpoint) and process.poll() is None:
+    while not rounds_played(checkpoint) and process.poll() is None:
         time.sleep(0.05)
     process.send_signal(stop)
     assert process.wait(60) == -stop
-    assert 0 < min(blocks_done(checkpoint).values()) < LONG / 128
+    assert 0 < min(rounds_played(checkpoint)) < LONG
     assert launch(out, rounds=LONG, checkpoint=checkpoint, devices=devices).wait(600) == 0
     assert_agrees(out, on_one_device(LONG))
 
 
 def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
-    checkpoint = tmp_path / "work.npz"
-    checkpoint.write_bytes(Path(__file__).with_name("checkpoint1.npz").read_bytes())
-    assert blocks_done(checkpoint) == {"0": 1}
-    xr.testing.assert_allclose(
-        scaled_job.simulate(checkpoint=checkpoint), on_one_device(), rtol=1e-6
-    )
+    kept, checkpoint = Path(__file__).with_name("checkpoint1.npz"), tmp_path / "work.npz"
+    checkpoint.write_bytes(kept.read_bytes())
+    assert manifest_of(checkpoint)["blocks_done"] == {"0": 1}
+    assert_same_runs(scaled_job.simulate(checkpoint=checkpoint), on_one_device())
+
+
+@pytest.mark.parametrize(("leaf", "error"), [(".reward.value", 1e-4), (".reward_sum", 1)])
+def test_a_wrong_resume_would_be_noticed(tmp_path, leaf, error):
+    arrays = dict(np.load(Path(__file__).with_name("checkpoint1.npz")))
+    spoilt = {name: rows + error for name, rows in arrays.items() if name.endswith(leaf)}
+    np.savez(tmp_path / "work.npz", **arrays | spoilt)
+    resumed = scaled_job.simulate(checkpoint=tmp_path / "work.npz")
+    with pytest.raises(AssertionError):
+        assert_same_runs(resumed, on_one_device())
 
 
 def test_a_finished_checkpoint_is_read_back_and_guards_its_settings(tmp_path, monkeypatch):
     checkpoint = tmp_path / "work.npz"
     first = scaled_job.simulate(checkpoint=checkpoint)
     stored = checkpoint.read_bytes()
-    monkeypatch.delattr("fedjax_bandits.simulation.waves.advance_wave")
+    monkeypatch.delattr("fedjax_bandits.simulation.runner.play_wave")
     xr.testing.assert_identical(scaled_job.simulate(checkpoint=checkpoint), first)
     with pytest.raises(ValueError, match="other settings: rounds was 500, not 501"):
         scaled_job.simulate(rounds=501, checkpoint=checkpoint)
@@ -114,5 +116,34 @@ def test_an_interrupt_keeps_the_work_done(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         scaled_job.simulate(checkpoint=checkpoint)
     monkeypatch.undo()
-    assert 1 in blocks_done(checkpoint).values()
+    assert 0 < min(rounds_played(checkpoint)) < 500
     xr.testing.assert_identical(scaled_job.simulate(checkpoint=checkpoint), on_one_device())
+
+
+def test_an_interrupt_does_not_wait_for_a_compile(tmp_path, monkeypatch):
+    first, released, ended = threading.Lock(), threading.Event(), threading.Event()
+
+    def compile_for_long(lowered):
+        if first.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(60)
+        ended.set()
+        raise RuntimeError("nobody is waiting for this program")
+
+    checkpoint = tmp_path / "work.npz"
+    checkpoint.write_bytes(kept := Path(__file__).with_name("checkpoint2.npz").read_bytes())
+    expected, threads = on_one_device(), set(threading.enumerate())
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    monkeypatch.setattr("jax.stages.Lowered.compile", compile_for_long)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            scaled_job.simulate(checkpoint=checkpoint)
+        assert not ended.is_set()
+    finally:
+        released.set()
+        for thread in set(threading.enumerate()) - threads:
+            if thread.is_alive() and not thread.daemon:
+                thread.join(60)
+    monkeypatch.undo()
+    assert checkpoint.read_bytes() == kept
+    assert_same_runs(scaled_job.simulate(checkpoint=checkpoint), expected)

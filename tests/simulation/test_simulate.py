@@ -66,11 +66,15 @@ def test_other_numbers_compile_nothing(compiles):
     assert other["messages"].sum() < first["messages"].sum()
 
 
-def test_a_sweep_compiles_once_and_each_value_equals_its_run_alone(compiles):
+def test_a_sweep_compiles_no_more_and_each_value_equals_its_run_alone(compiles):
     alphas = np.geomspace(0.1, 20, 8)
     entries = fb.sweep(fb.FedLinUCB(), alpha=alphas)
+    jax.clear_caches()
+    simulate(fb.FedLinUCB())
+    assert compiles
+    compiles.clear()
     result = simulate(entries)
-    assert sum("advance_wave" in name for name in compiles) == 1
+    assert not compiles
     np.testing.assert_array_equal(result["alpha"], alphas)
     assert set(result["family"].values) == {"FedLinUCB"}
     for label, algorithm in entries.items():
