@@ -54,7 +54,7 @@ def too_large(label: str, problem: Any, needed: float, free: float, scratch: flo
     )
     return ValueError(
         f"one seed needs about {_gigabytes(needed)} for {label}, but only {_gigabytes(free)} of "
-        f"memory is free. {cause}: use fewer than agents={problem.agents:,}, a smaller dim than "
+        f"memory is free. {cause}: use fewer agents than {problem.agents:,}, a smaller dim than "
         f"{problem.dim:,}, or dtype='float32'"
     )
 
