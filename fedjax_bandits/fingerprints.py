@@ -59,7 +59,7 @@ def _classes_and_functions(value: Any) -> Iterator[Any]:
 class _Walk:
     def __init__(self) -> None:
         self.values, self.bytecode = hashlib.sha256(), hashlib.sha256()
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, tuple[int, Any]] = {}  # each is kept, so that its id stays its own
 
     def add(self, *values: Any) -> None:
         for value in values:
@@ -67,8 +67,10 @@ class _Walk:
                 self.values.update(f"{value!r},".encode())
             elif isinstance(value, tuple):
                 self.add(len(value), *value)
-            elif id(value) not in self._seen:
-                self._seen[id(value)] = value
+            elif id(value) in self._seen:
+                self.add("again", self._seen[id(value)][0])
+            else:
+                self._seen[id(value)] = len(self._seen), value
                 self._add_object(value)
 
     def _add_object(self, value: Any) -> None:
@@ -85,6 +87,8 @@ class _Walk:
                 self._add_function(value)
             case types.MethodType():
                 self.add(value.__func__, value.__self__)
+            case types.BuiltinMethodType() | types.MethodWrapperType():
+                self.add(value.__name__, value.__self__)
             case functools.partial():
                 self.add(value.func, value.args, value.keywords)
             case property() | functools.cached_property():
@@ -105,6 +109,8 @@ class _Walk:
                 )
             case _ if hasattr(value, "__wrapped__"):
                 self.add(value.__wrapped__)
+            case _ if hasattr(value, "__slots__") and _is_users(type(value)):
+                self.add(type(value), object.__getstate__(value))
             case _ if hasattr(value, "__dict__") and not _is_opaque(value):
                 self.add(type(value), vars(value))
             case _:
@@ -126,7 +132,7 @@ class _Walk:
             if "<locals>" in function.__qualname__:
                 self.add(dict(sorted(named.items())), function.__defaults__)
             return
-        names, written, logs = _uses(code)
+        names, written, filled = _uses(code)
         named = {
             name: function.__globals__[name] for name in names & function.__globals__.keys()
         } | named
@@ -136,7 +142,7 @@ class _Walk:
             self.bytecode.update(repr(inner.co_names).encode())
         for name, value in sorted(named.items()):
             # What the function writes to is its log, and not one of its settings.
-            if name not in written and not (logs and isinstance(value, list | dict)):
+            if name not in written and not (name in filled and isinstance(value, list | dict)):
                 self.add(value)
             if isinstance(value, types.ModuleType) and _is_users(value):
                 self.add(*(vars(value).get(attribute) for attribute in sorted(names)))
@@ -150,13 +156,19 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _uses(code: types.CodeType) -> tuple[set[str], set[str], bool]:
-    """Return the names that code uses, those it assigns, and whether it fills a container."""
+def _uses(code: types.CodeType) -> tuple[set[str], set[str], set[str]]:
+    """Return the names that code uses, those it assigns, and the containers that it fills."""
     steps = [step for inner in _nested(code) for step in dis.get_instructions(inner)]
     names = {name for inner in _nested(code) for name in inner.co_names}
     written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    logs = "append" in names or any(step.opname == "STORE_SUBSCR" for step in steps)
-    return names, written, logs
+    # In `log[key] = x` and `log.append(x)`, the step that fills starts where the name does.
+    fills = {_start(s) for s in steps if s.opname == "STORE_SUBSCR" or s.argval == "append"}
+    loads = (step for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"))
+    return names, written, {step.argval for step in loads if _start(step) in fills}
+
+
+def _start(step: dis.Instruction) -> Any:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
 def _is_filled(cell: types.CellType) -> bool:
