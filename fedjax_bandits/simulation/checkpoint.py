@@ -13,17 +13,18 @@ Runs are numbered by the order of the algorithms in the stored settings.
 import json
 import os
 import time
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from fedjax_bandits.engine.reports import first_standing
 from fedjax_bandits.results.files import atomic_write
 from fedjax_bandits.simulation import migrations
 from fedjax_bandits.simulation.job import Job
-from fedjax_bandits.simulation.work import Wave, Work
+from fedjax_bandits.simulation.waves import Carry
+from fedjax_bandits.simulation.work import Wave, Work, by_path
 
 FORMAT_VERSION = 2
 
@@ -82,10 +83,13 @@ class Checkpoint:
             with self.path.open("rb") as file:
                 arrays = dict(np.lib.npyio.NpzFile(file))
             manifest = json.loads(arrays.pop("manifest").item())
-            version, settings = int(manifest["checkpoint_version"]), manifest["settings"]
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            version = int(manifest["checkpoint_version"])
+            settings = manifest["settings"] if version <= FORMAT_VERSION else None
+        except MemoryError:
+            raise
+        except Exception as error:  # `zipfile` and NumPy raise many kinds for a flipped bit
             raise self._damaged(error) from error
-        if version > FORMAT_VERSION:
+        if settings is None:
             raise ValueError(f"checkpoint {self.path} is from a newer release; upgrade to resume")
         if version == 1:
             settings["algorithms"] = migrations.relabelled(settings["algorithms"], self._job)
@@ -111,6 +115,8 @@ class Checkpoint:
             for index, before in enumerate(manifest["waves"]):
                 own = migrations.under(f"{index}/", arrays)
                 runs = renumbered(own.pop("runs"))
+                if lost := by_path(Carry(None, first_standing(), np.zeros(()))).keys() - own.keys():
+                    raise KeyError(min(lost))
                 work.waves[runs[0]] = Wave(runs, before, own)
             for message, runs in manifest["warnings"].items():
                 work.warnings[message] = set(renumbered(runs).tolist())

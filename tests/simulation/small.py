@@ -1,0 +1,30 @@
+"""A small problem, and a way to stop it part of the way through."""
+
+import pytest
+
+import fedjax_bandits as fb
+
+ENV, TWO = fb.envs.UniformBox(dim=2, arms=3), fb.arrivals.Uniform(2)
+RANDOM = fb.UniformRandom()
+RANDOM_REGRET = 71.68  # of `simulate(RANDOM)`, as release 1 gave it
+
+
+def simulate(algorithms, env=ENV, arrivals=TWO, **options):
+    return fb.simulate(algorithms, env, arrivals, **{"rounds": 200, "seeds": 1} | options)
+
+
+def final(result, name="regret"):
+    return result[name].isel(round=-1).sum().item()
+
+
+def interrupt(call, *arguments, **options):
+    """Stop a call of `simulate` when it first reports progress, after a run's first leg."""
+
+    def update(bar, fraction):
+        if fraction:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tqdm.tqdm.update", update)
+        with pytest.raises(KeyboardInterrupt):
+            call(*arguments, **options)

@@ -1,0 +1,201 @@
+"""A checkpoint resumes the work that wrote it, and never passes for other work."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import xarray as xr
+
+import fedjax_bandits as fb
+from tests.release1.compare import assert_same_runs
+from tests.simulation import scaled_job
+from tests.simulation.small import RANDOM, final, interrupt, simulate
+from tests.simulation.stored import manifest_of, rounds_played
+
+KEPT = Path(__file__).with_name("checkpoint2.npz")  # of `scaled_job`, by `write_checkpoint.py`
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "work.npz"
+
+
+@fb.component
+class Scripted(fb.UniformRandom):
+    arm: Callable = fb.static()
+
+    def choose(self, problem, state, offer):
+        return self.arm(offer.round)
+
+
+@fb.component
+class ScriptedArrivals(fb.Arrivals):
+    agents: int = fb.static()
+    agent: Callable = fb.static()
+
+    def draw(self, key, index):
+        return jnp.array([self.agent(index)])
+
+
+@fb.component
+class ScriptedPay(fb.Environment):
+    pay: tuple = fb.static()
+
+    def draw(self, instance, key, pull, agent):
+        means = jnp.array([pay(pull) for pay in self.pay], float)
+        return fb.Draw(jnp.eye(2), means, means)
+
+
+def keeping(state):
+    @fb.component
+    class Keeper(fb.UniformRandom):
+        def init(self, problem, key):
+            return state()
+
+    return Keeper()
+
+
+def test_another_function_is_refused_and_an_equal_one_resumes(path):
+    first = simulate(Scripted(optax.constant_schedule(0)), checkpoint=path)
+    assert final(first) == pytest.approx(63.78, abs=0.005)
+    with pytest.raises(ValueError, match=r"algorithms\.Scripted\.arm was another function"):
+        simulate(Scripted(optax.constant_schedule(1)), checkpoint=path)
+    again = simulate(Scripted(optax.constant_schedule(0)), checkpoint=path)
+    xr.testing.assert_identical(again, first)
+    assert final(simulate(Scripted(optax.constant_schedule(1)))) == pytest.approx(68.16, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("place", "part"),
+    [
+        (r"arrivals\.agent", lambda n: {"arrivals": ScriptedArrivals(2, lambda index: n)}),
+        (r"env\.pay\[1\]", lambda n: {"env": ScriptedPay((jnp.sign, lambda pull: n))}),
+    ],
+    ids=["arrivals", "env"],
+)
+def test_so_is_a_function_in_any_part(path, place, part):
+    first = simulate(RANDOM, **part(0), checkpoint=path)
+    with pytest.raises(ValueError, match=f"{place} was another function"):
+        simulate(RANDOM, **part(1), checkpoint=path)
+    xr.testing.assert_identical(simulate(RANDOM, **part(0), checkpoint=path), first)
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        (lambda: {"a": jnp.zeros(5)}, r"state\.a was float64 of shape \(2,\), .* shape \(5,\)"),
+        (lambda: {"a": jnp.zeros((1, 2))}, r"state\.a was .* \(2,\), and is now .* \(1, 2\)"),
+        (lambda: {"a": jnp.zeros(2, jnp.int32)}, r"state\.a was float64 .* now int32"),
+        (lambda: {"a": jnp.zeros(2), "b": 0}, r"state\.b was absent"),
+        (lambda: None, r"state\.a was .* now absent"),
+    ],
+    ids=["size", "axes", "dtype", "new leaf", "lost leaf"],
+)
+def test_another_state_is_refused(path, state, message):
+    interrupt(simulate, keeping(lambda: {"a": jnp.zeros(2)}), rounds=600, checkpoint=path)
+    stored = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        simulate(keeping(state), rounds=600, checkpoint=path)
+    assert path.read_bytes() == stored
+
+
+def test_a_state_that_holds_a_key_resumes(path):
+    @fb.component
+    class Keyed(fb.UniformRandom):
+        def init(self, problem, key):
+            return key
+
+        def choose(self, problem, state, offer):
+            return jax.random.key_data(state)[0] % 3
+
+        def observe(self, problem, state, pull):
+            return jax.random.fold_in(state, 1), False
+
+    interrupt(simulate, Keyed(), rounds=600, checkpoint=path)
+    assert 0 < rounds_played(path)[0] < 600
+    resumed = simulate(Keyed(), rounds=600, checkpoint=path)
+    xr.testing.assert_identical(resumed, simulate(Keyed(), rounds=600))
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_result_names_the_machines_that_computed_it(path, finished):
+    today = simulate(RANDOM, rounds=600).attrs
+    if finished:
+        simulate(RANDOM, rounds=600, checkpoint=path)
+    else:
+        interrupt(simulate, RANDOM, rounds=600, checkpoint=path)
+    manifest = manifest_of(path)
+    manifest["machines"][0]["device"] = "abacus"
+    manifest["machines"][0]["versions"]["jax"] = "0.0.1"
+    np.savez(path, **dict(np.load(path)) | {"manifest": json.dumps(manifest)})
+
+    found = simulate(RANDOM, rounds=600, checkpoint=path).attrs
+    versions = json.loads(found["versions"])
+    assert found["device"] == "abacus" + ("" if finished else f", then {today['device']}")
+    assert versions["jax"] == "0.0.1" + ("" if finished else f", then {jax.__version__}")
+    assert versions["numpy"] == np.__version__
+
+
+def test_a_new_field_with_a_default_strands_no_checkpoint(path):
+    def release(*fields):
+        namespace = {"__annotations__": dict.fromkeys(fields, float)} | dict.fromkeys(fields, 1.0)
+        return fb.component(type("Mine", (fb.UniformRandom,), namespace))
+
+    interrupt(simulate, release("old")(), rounds=600, checkpoint=path)
+    later = release("new", "old")
+    with pytest.raises(ValueError, match=r"Mine\.new was 1\.0, not 2\.0"):
+        simulate(later(new=2.0), rounds=600, checkpoint=path)
+    resumed = simulate(later(), rounds=600, checkpoint=path)
+    xr.testing.assert_identical(resumed, simulate(later(), rounds=600))
+
+
+def test_the_order_of_the_algorithms_may_change(path):
+    entries = {"a": RANDOM, "b": Scripted(jnp.sign)}
+    interrupt(simulate, entries, rounds=600, checkpoint=path)
+    entries = dict(reversed(entries.items()))
+    resumed = simulate(entries, rounds=600, checkpoint=path)
+    xr.testing.assert_identical(resumed, simulate(entries, rounds=600))
+
+
+def test_a_kept_checkpoint_of_format_2_resumes_from_where_it_stopped(path):
+    assert manifest_of(KEPT)["checkpoint_version"] == 2
+    assert rounds_played(KEPT) == [500, 500, 256]
+    expected = scaled_job.simulate()
+    path.write_bytes(KEPT.read_bytes())
+    assert_same_runs(scaled_job.simulate(checkpoint=path), expected)
+
+    # Runs that began again would lose these marks.
+    arrays = dict(np.load(KEPT))
+    arrays["regret"][:2] += 1
+    arrays["0/standing.sums.value"][:, 0] += 1
+    np.savez(path, **arrays)
+    expected["regret"][0, :2] += 1
+    expected["regret"][0, 2] += expected["round"] > 256
+    assert_same_runs(scaled_job.simulate(checkpoint=path), expected)
+
+
+def test_a_newer_format_is_refused_whatever_its_layout(path):
+    np.savez(path, manifest=json.dumps({"checkpoint_version": 3}))
+    with pytest.raises(ValueError, match="from a newer release"):
+        simulate(RANDOM, checkpoint=path)
+
+
+@pytest.mark.parametrize("lost", ["regret", "0/runs", "0/busy", "0/standing.pulls"])
+def test_a_checkpoint_that_lacks_an_array_is_refused(path, lost):
+    np.savez(path, **{name: rows for name, rows in np.load(KEPT).items() if name != lost})
+    with pytest.raises(ValueError, match="is damaged"):
+        scaled_job.simulate(checkpoint=path)
+
+
+@pytest.mark.parametrize("offset", [6, 8, 10], ids=["version", "flags", "compression"])
+def test_a_damaged_directory_of_the_archive_is_refused(path, offset):
+    content = bytearray(KEPT.read_bytes())
+    content[content.rindex(b"PK\x01\x02") + offset] ^= 0x81
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="is damaged"):
+        scaled_job.simulate(checkpoint=path)
