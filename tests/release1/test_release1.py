@@ -14,6 +14,7 @@ import fedjax_bandits as fb
 from tests.release1.compare import assert_same_runs
 from tests.release1.jobs import JOBS, SIZES
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*were clipped")
 HERE = Path(__file__).parent
 each_job = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in JOBS]
