@@ -1,7 +1,10 @@
 """Check a GPU's curves against the CPU's, then time every family of algorithms on it.
 
 Run `python benchmarks/gpu.py` from a checkout; the package need not be installed. It ends within
-eight minutes, and lists anything that it had no time for.
+eight minutes, and lists anything that it had no time for. Release 1, the baseline, comes from git
+history. For a copy of the tree that has none, prepare a folder in a clone and give `--release-1`:
+
+    mkdir release1 && git archive 01e1aa9 fedjax_bandits | tar -x -C release1
 """
 
 import argparse
@@ -9,8 +12,10 @@ import concurrent.futures
 import functools
 import json
 import os
+import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,10 +25,15 @@ import jax
 import numpy as np
 
 import fedjax_bandits as fb
+from benchmarks import release1
+from benchmarks.bench import Bench
+from benchmarks.jobs import FEDLINUCB
 from benchmarks.machine import describe_machine
+from benchmarks.workers import OURS, RELEASE_1, Side
 
 DEADLINE_SECONDS = 420  # nothing starts later than this
-SEEDS = (20, 1024, 8192)
+SEEDS = (20, 1024, 8192)  # `simulate` is timed with the first two, in float64
+SPEEDUP = 10  # the target against release 1
 DTYPES = ("float32", "float64")
 CHECK_ROUNDS, CHECK_SEEDS, CHECK_TOLERANCE = 2000, 4, 1e-6
 
@@ -47,6 +57,26 @@ FAMILIES = {
 }
 
 
+def race_release_1(folder: Path | None, rehearse: bool) -> dict[str, Any]:
+    """Time `simulate` on FedLinUCB with 20 seeds, in turns with release 1's."""
+    shared_gpu = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    with Bench(rehearse, 1 if rehearse else 3, shared_gpu, folder) as bench:
+        sides = Side(RELEASE_1, FEDLINUCB), Side(OURS, FEDLINUCB)
+        try:
+            rows = bench.race(*sides)
+        except release1.Unavailable as error:
+            print(f"{error} Or give --release-1 FOLDER. The target was NOT measured.")
+            return {"unavailable": str(error)}
+        if any(row["platform"] != jax.default_backend() for row in rows):
+            print("A process could not use this device. The target was NOT measured.")
+            return {"unavailable": "a process ran on another device"}
+        speedup = bench.time_ratio(*sides)
+    met = None if rehearse else speedup >= SPEEDUP
+    verdict = {True: "met", False: "MISSED", None: "only a rehearsal"}[met]
+    print(f"FedLinUCB: speed against release 1 {speedup:.2f}, at least {SPEEDUP}: {verdict}")
+    return {"speedup": speedup, "met": met, "rows": rows, "disagreements": bench.disagreements}
+
+
 def compare_with_cpu(name: str, rounds: int) -> dict[str, Any]:
     """Both meet the same draws, so in float64 they should play the same arms."""
     run = functools.partial(
@@ -62,35 +92,55 @@ def compare_with_cpu(name: str, rounds: int) -> dict[str, Any]:
     return {"algorithm": name, "relative_difference": difference, "agrees": agrees}
 
 
-def compile_runs(name: str, dtype: str, seeds: int, rounds: int) -> tuple[Any, float]:
-    def final(algorithm: Any, env: Any, seed: jax.Array) -> tuple[jax.Array, ...]:
-        run = fb.rollout(
-            algorithm, env, FAMILIES[name].arrivals, jax.random.key(seed), rounds=rounds
-        )
-        return run.regret, run.pulls[-1], run.failed
+class Case(NamedTuple):
+    call: str  # "simulate", or "rollout" for jit(vmap(rollout))
+    algorithm: str
+    dtype: str
+    seeds: int
+    rounds: int
+
+
+def prepare(case: Case) -> tuple[Callable[[], Any], float]:
+    """Compile a case. Return a call that gives final regret, pulls and failures, and the wait."""
+    algorithm, env, arrivals, _ = FAMILIES[case.algorithm]
+
+    def simulate() -> tuple[np.ndarray, ...]:
+        sizes = {"rounds": case.rounds, "seeds": case.seeds, "dtype": case.dtype}
+        final = fb.simulate(algorithm, env, arrivals, **sizes, progress=False).isel(round=-1)
+        return tuple(final[name].values for name in ("regret", "pulls", "failed"))
+
+    def rollout(algorithm: Any, env: Any, seed: jax.Array) -> tuple[jax.Array, ...]:
+        run = fb.rollout(algorithm, env, arrivals, jax.random.key(seed), rounds=case.rounds)
+        return run.regret[-1], run.pulls[-1], run.failed
 
     began = time.perf_counter()
-    arguments = (*FAMILIES[name][:2], np.arange(seeds, dtype=np.uint32))
-    with jax.enable_x64(dtype == "float64"):
-        program = jax.jit(jax.vmap(final, (None, None, 0))).lower(*arguments).compile()
+    if case.call == "simulate":
+        simulate()  # it compiles only by running
+        return simulate, time.perf_counter() - began
+    arguments = (algorithm, env, np.arange(case.seeds, dtype=np.uint32))
+    with jax.enable_x64(case.dtype == "float64"):
+        program = jax.jit(jax.vmap(rollout, (None, None, 0))).lower(*arguments).compile()
     return functools.partial(program, *arguments), time.perf_counter() - began
 
 
-def time_runs(program: Any, dtype: str) -> dict[str, Any]:
-    """Time one call. It lasts long enough that the first call's set-up hardly shows."""
+def time_runs(program: Callable[[], Any], dtype: str) -> dict[str, Any]:
+    """Time a call, and two more if it is so short that the first one's set-up may show."""
+    times: list[float] = []
     with jax.enable_x64(dtype == "float64"):
-        began = time.perf_counter()
-        regret, pulls, failed = jax.block_until_ready(program())
-        seconds = time.perf_counter() - began
+        while len(times) < 3 and sum(times) < 1:
+            began = time.perf_counter()
+            regret, pulls, failed = jax.block_until_ready(program())
+            times.append(time.perf_counter() - began)
+    seconds = statistics.median_low(times)
     return {
         "seconds": seconds,
         "pulls_per_second": float(np.sum(np.asarray(pulls), dtype=np.int64)) / seconds,
-        "mean_regret": float(np.nanmean(np.asarray(regret)[:, -1])),
+        "mean_regret": float(np.nanmean(np.asarray(regret))),
         "failed_runs": int(np.sum(np.asarray(failed))),
     }
 
 
-def main(out: Path, rehearse: bool) -> int:
+def main(out: Path, rehearse: bool, release_1: Path | None) -> int:
     began, device = time.perf_counter(), jax.devices()[0]
     if device.platform != "gpu" and not rehearse:
         print(
@@ -98,26 +148,30 @@ def main(out: Path, rehearse: bool) -> int:
         )
         return 0
     names = list(FAMILIES)[:1] if rehearse else list(FAMILIES)
+    counts = (2,) if rehearse else SEEDS
+    kinds = [("simulate", "float64", seeds) for seeds in counts[:2]]
+    kinds += [("rollout", dtype, seeds) for dtype in DTYPES for seeds in counts]
     cases = [
-        (name, dtype, seeds, 50 if rehearse else FAMILIES[name].rounds)
+        Case(call, name, dtype, seeds, 50 if rehearse else FAMILIES[name].rounds)
         for name in names
-        for dtype in DTYPES
-        for seeds in ((2,) if rehearse else SEEDS)
+        for call, dtype, seeds in kinds
     ]
+    print(f"{device.device_kind}, jax {jax.__version__}", flush=True)
     report = {
         "device": device.device_kind,
         "machine": describe_machine(),
+        # First, while this process holds none of the device's memory.
+        "release_1": race_release_1(release_1, rehearse),
         "rows": [],
         "skipped": [],
     }
-    print(f"{device.device_kind}, jax {jax.__version__}", flush=True)
 
     # Compiling takes longer than running, so it is done side by side, and before any timing.
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         checks = [
             pool.submit(compare_with_cpu, name, 50 if rehearse else CHECK_ROUNDS) for name in names
         ]
-        programs = [pool.submit(compile_runs, *case) for case in cases]
+        programs = [pool.submit(prepare, case) for case in cases]
         concurrent.futures.wait(programs, timeout=DEADLINE_SECONDS / 2)
         for program in programs:
             program.cancel()
@@ -126,30 +180,33 @@ def main(out: Path, rehearse: bool) -> int:
         verdict = "agrees with" if check["agrees"] else "DIFFERS from"
         print(f"{check['algorithm']:17} {verdict} the CPU ({check['relative_difference']:.1e})")
 
-    for (name, dtype, seeds, rounds), program in zip(cases, programs, strict=True):
-        case = {"algorithm": name, "dtype": dtype, "seeds": seeds, "rounds": rounds}
+    for case, program in zip(cases, programs, strict=True):
+        title = f"{case.algorithm:17} {case.call:8} {case.dtype} {case.seeds:5} seeds"
         if program.cancelled() or time.perf_counter() - began > DEADLINE_SECONDS:
-            report["skipped"].append(case)
-            print(f"{name:17} {dtype} {seeds:5} seeds  skipped: out of time")
+            report["skipped"].append(case._asdict())
+            print(f"{title}  skipped: out of time")
             continue
-        run, compile_seconds = program.result()
-        row = case | {"compile_seconds": compile_seconds} | time_runs(run, dtype)
+        run, wait = program.result()
+        row = case._asdict() | {"prepare_seconds": wait} | time_runs(run, case.dtype)
         report["rows"].append(row)
         print(
-            f"{name:17} {dtype} {seeds:5} seeds {row['seconds']:6.2f} s "
-            f"{row['pulls_per_second']:9.2e} "
-            f"pulls/s  regret {row['mean_regret']:8.1f}  failed {row['failed_runs']}",
+            f"{title} {row['seconds']:6.2f} s {row['pulls_per_second']:9.2e} pulls/s  "
+            f"regret {row['mean_regret']:8.1f}  failed {row['failed_runs']}",
             flush=True,
         )
     out.mkdir(parents=True, exist_ok=True)
     (out / "gpu.json").write_text(json.dumps(report, indent=1))
     print(f"Wrote {out / 'gpu.json'} after {time.perf_counter() - began:.0f} s")
-    return 0 if all(check["agrees"] for check in report["agreement"]) else 1
+    agrees = all(check["agrees"] for check in report["agreement"])
+    return 0 if agrees and not report["release_1"].get("disagreements") else 1
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"), help="output folder")
     parser.add_argument("--rehearse", action="store_true", help="one tiny job, on any device")
+    parser.add_argument("--release-1", type=Path, help="a folder with release 1's fedjax_bandits")
     options = parser.parse_args()
-    sys.exit(main(options.out, options.rehearse))
+    if options.release_1 and not (options.release_1 / "fedjax_bandits/__init__.py").exists():
+        parser.error(f"--release-1: {options.release_1} holds no fedjax_bandits package")
+    sys.exit(main(options.out, options.rehearse, options.release_1))

@@ -1,4 +1,4 @@
-"""The jobs that every implementation runs."""
+"""The jobs that the implementations run."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,12 @@ from dataclasses import dataclass
 ALPHA, GAMMA, BETA, BOX_NOISE = 1.0, 5.0, 0.5, 0.3
 # Amani et al.'s Figure 1.
 SETS, POOL_NOISE, DELTA = 100, 0.1, 0.01
+SYNCHRONOUS = {"DisLinUCB", "DisBELUCB", "PrivateFedLinUCB"}
 
 
 @dataclass(frozen=True)
 class Job:
-    """DisLinUCB runs on Figure 1's problem, and the other algorithms on Figure 3's."""
+    """Synchronous algorithms run on Figure 1's problem, and the others on Figure 3's."""
 
     algorithms: tuple[str, ...] = ("FedLinUCB",)
     agents: int = 15
@@ -19,10 +20,13 @@ class Job:
     rounds: int = 30_000
     seeds: int = 20
     dtype: str = "float64"
+    # Only this package and its release 1 read these two.
+    alpha: float = ALPHA
+    scale: float = 1.0  # changes every number of the job, but no size
 
     @property
     def synchronous(self) -> bool:
-        return "DisLinUCB" in self.algorithms
+        return not SYNCHRONOUS.isdisjoint(self.algorithms)
 
     @property
     def pulls(self) -> int:
@@ -32,4 +36,7 @@ class Job:
 
 FEDLINUCB = Job()
 FIGURE_3 = Job(("OFUL", "FedLinUCB", "AsyncLinUCB"))
+FIRST_TRY = Job(FIGURE_3.algorithms, dim=5, rounds=2_000, seeds=10)
 DISLINUCB = Job(("DisLinUCB",), agents=10, dim=4, arms=20, rounds=100_000)
+DISBELUCB = Job(("DisBELUCB",), agents=10, dim=4, arms=20, rounds=100_000)
+PRIVATE = Job(("PrivateFedLinUCB",), agents=10, dim=4, arms=20, rounds=30_000)

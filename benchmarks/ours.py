@@ -1,29 +1,49 @@
-"""The jobs, run by this package."""
+"""The jobs, run by whichever copy of this package is first on the path: today's, or release 1."""
+
+from typing import Any
 
 import numpy as np
 
 import fedjax_bandits as fb
-from benchmarks.jobs import ALPHA, BETA, BOX_NOISE, DELTA, GAMMA, POOL_NOISE, SETS, Job
+from benchmarks.jobs import BETA, BOX_NOISE, DELTA, GAMMA, POOL_NOISE, SETS, Job
 
 
-def run(job: Job, scale: float = 1.0) -> np.ndarray:
-    """`scale` changes every number of the job, but no size."""
-    beta, ridge = BETA * scale, scale
-    algorithms = {
-        "OFUL": fb.OFUL(beta=beta, ridge=ridge),
-        "FedLinUCB": fb.FedLinUCB(ALPHA * scale, beta=beta, ridge=ridge),
-        "AsyncLinUCB": fb.AsyncLinUCB(GAMMA * scale, beta=beta, ridge=ridge),
-        "DisLinUCB": fb.DisLinUCB(beta=fb.SelfNormalized(POOL_NOISE, DELTA * scale), ridge=ridge),
-    }
-    box = fb.envs.UniformBox(job.dim, job.arms, BOX_NOISE * scale)
-    pool = fb.envs.Pool(job.dim, job.arms, SETS, POOL_NOISE * scale)
-    final = fb.simulate(
-        {name: algorithms[name] for name in job.algorithms},
-        pool if job.synchronous else box,
-        fb.arrivals.Everyone(job.agents) if job.synchronous else fb.arrivals.Uniform(job.agents),
-        rounds=job.rounds,
-        seeds=job.seeds,
-        dtype=job.dtype,
-        progress=False,
-    ).isel(round=-1)
+def run(job: Job) -> np.ndarray:
+    sizes = {"rounds": job.rounds, "seeds": job.seeds, "dtype": job.dtype}
+    final = fb.simulate(*_parts(job), **sizes, progress=False).isel(round=-1)
     return np.stack([final["regret"], final["messages"].sum("direction")], axis=-1)
+
+
+def steps(job: Job) -> np.ndarray:
+    """Count each run's dependent steps, which `simulate` knows but does not return."""
+    # Release 1 has none of these.
+    from fedjax_bandits.simulation.job import make_job
+    from fedjax_bandits.simulation.runner import Runner
+    from fedjax_bandits.simulation.work import Work
+
+    made = make_job(*_parts(job), job.rounds, job.seeds, 200, job.dtype)
+    work = Work(made)
+    with made.precision():
+        Runner(made, work, None, None, lambda _: None).run(meanwhile=lambda: None)
+    return work.figures["steps"]
+
+
+def _parts(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:
+    scale = job.scale
+    box = {"beta": BETA * scale, "ridge": scale}
+    pool = {"beta": fb.SelfNormalized(POOL_NOISE, DELTA * scale), "ridge": scale}
+    known = {
+        "OFUL": fb.OFUL(**box),
+        "Isolated": fb.Isolated(**box),
+        "FedLinUCB": fb.FedLinUCB(job.alpha * scale, **box),
+        "AsyncLinUCB": fb.AsyncLinUCB(GAMMA * scale, **box),
+        "DisLinUCB": fb.DisLinUCB(**pool),
+        "DisBELUCB": fb.DisBELUCB(),
+        "PrivateFedLinUCB": fb.PrivateFedLinUCB(lazy=True, **pool),
+    }
+    algorithms = {name: known[name] for name in job.algorithms}
+    if job.synchronous:
+        env = fb.envs.Pool(job.dim, job.arms, SETS, POOL_NOISE * scale)
+        return algorithms, env, fb.arrivals.Everyone(job.agents)
+    env = fb.envs.UniformBox(job.dim, job.arms, BOX_NOISE * scale)
+    return algorithms, env, fb.arrivals.Uniform(job.agents)

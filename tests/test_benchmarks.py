@@ -1,4 +1,4 @@
-"""The benchmarks still run. Nothing here looks at a time."""
+"""The benchmarks still run, and their checks can fail. Nothing here looks at a time."""
 
 import json
 import os
@@ -6,11 +6,43 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from benchmarks.suite import check_agreement
+from benchmarks import agreement, release1, suite
+from benchmarks.bench import Bench
+from benchmarks.jobs import Job
+from benchmarks.targets import TARGETS, Target
+from benchmarks.workers import NUMBA, OURS, RELEASE_1, ROOT, Side
 
-ROOT = Path(__file__).parent.parent
+RUNS = np.array([[[10.0, 4], [11, 6], [12, 8]]])  # one algorithm's regret and messages, by seed
+
+
+class Scripted:
+    """A worker that notes its calls, and takes the seconds that it is told to."""
+
+    def __init__(self, name, seconds, calls, result=RUNS):
+        self.name, self.seconds, self.calls, self.result = name, iter(seconds), calls, result
+
+    def call(self, job):
+        self.calls.append(self.name)
+        reply = {"platform": "cpu", "cores": 1, "peak_megabytes": 1}
+        return reply | {"seconds": next(self.seconds), "result": self.result}
+
+    def close(self):
+        self.calls.append(f"close {self.name}")
+
+
+@pytest.fixture
+def no_history(monkeypatch):
+    monkeypatch.setattr(release1, "COMMIT", "0" * 40)
+
+
+def has_release_1(folder: Path) -> bool:
+    try:
+        return release1.extract(folder).exists()
+    except release1.Unavailable:
+        return False
 
 
 @pytest.mark.slow
@@ -19,21 +51,82 @@ def test_the_quick_suite(tmp_path):
         [sys.executable, "-m", "benchmarks", "--quick", "--out", tmp_path], cwd=ROOT, check=True
     )
     report = json.loads((tmp_path / "benchmark.json").read_text())
-    assert len({row["implementation"] for row in report["rows"]}) == 4
+    complete = has_release_1(tmp_path / "release1")
+    values = {target["name"]: target["value"] for target in report["targets"]}
+    assert list(values) == [t.name for t in TARGETS if complete or RELEASE_1 not in t.name]
+    assert np.isfinite(list(values.values())).all()
+    assert 0 < values["FedLinUCB: dependent steps"] < 400
+    assert values["Figure 3: compiles for other numbers"] == 0
+    assert len({row["implementation"] for row in report["rows"]}) == 4 + complete
     assert {"processor", "cores", "versions"} <= set(report["machine"])
     assert (tmp_path / "scaling.png").exists()
 
 
-def test_disagreeing_regret_stops_the_suite():
-    ours = {"regret": [[10, 11, 12]]}
-    check_agreement(ours, {"regret": [[11, 12, 13]]})
-    with pytest.raises(SystemExit, match="Numba"):
-        check_agreement(ours, {"regret": [[20, 21, 22]], "implementation": "Numba"})
+def test_sides_take_turns_and_the_ratio_is_of_pairs(monkeypatch):
+    calls, seconds = [], {NUMBA: [9, 0.2, 0.8, 0.3], OURS: [9, 0.1, 0.4, 0.3]}
+    workers = {name: Scripted(name, times, calls) for name, times in seconds.items()}
+    monkeypatch.setattr(Bench, "start", lambda _, side: workers[side.implementation])
+    with Bench(False, 3, {}) as bench:
+        assert bench.time_ratio(Side(NUMBA, Job()), Side(OURS, Job())) == 2
+    assert calls == [NUMBA, OURS] * 4 + [f"close {NUMBA}", f"close {OURS}"]
 
 
-def run_gpu_script(*arguments, cwd):
+@pytest.mark.parametrize(
+    ("baseline", "change", "complaint"),
+    [
+        (RELEASE_1, [1e-9, 0], None),
+        (RELEASE_1, [1e-3, 0], "regret"),
+        (RELEASE_1, [0, 1], "messages"),
+        (RELEASE_1, [np.nan, 0], "regret"),
+        (NUMBA, [1, 1], None),
+        (NUMBA, [10, 0], "mean regret"),
+        (NUMBA, [np.nan, 0], "mean regret"),
+    ],
+)
+def test_a_race_notes_a_baseline_that_disagrees(monkeypatch, baseline, change, complaint):
+    results = {OURS: RUNS, baseline: RUNS + change}
+    workers = {name: Scripted(name, [1, 1], [], runs) for name, runs in results.items()}
+    monkeypatch.setattr(Bench, "start", lambda _, side: workers[side.implementation])
+    with Bench(False, 1, {}) as bench:
+        bench.race(Side(OURS, Job()), Side(baseline, Job()))
+    assert [complaint in text for text in bench.disagreements] == [True] * bool(complaint)
+
+
+def test_equal_means_are_not_enough_on_the_same_draws():
+    assert agreement.on_average(RUNS, RUNS[:, ::-1]) is None
+    assert agreement.run_by_run(RUNS, RUNS[:, ::-1])
+
+
+def test_a_target_can_be_missed():
+    assert [Target("", None, at_least=2).met_by(value) for value in (1, 2)] == [False, True]
+    assert [Target("", None, at_most=0).met_by(value) for value in (0, 1)] == [True, False]
+    assert Target("", None).met_by(1) is None
+
+
+def test_only_matches_names():
+    assert len(set(suite.NAMES)) == len(suite.NAMES)
+    assert suite.select([]) == suite.NAMES
+    assert [name[:5] for name in suite.select(["oful", "DisBE"])] == ["OFUL:", "DisBE"]
+    with pytest.raises(SystemExit, match="No target's name holds 'typo'"):
+        suite.select(["OFUL", "typo"])
+
+
+def test_without_history_a_run_stops_and_a_quick_one_skips(no_history, tmp_path):
+    names = suite.select([RELEASE_1])
+    with pytest.raises(SystemExit, match="git fetch --unshallow"):
+        suite.run_suite(names, tmp_path, quick=False, repeats=1)
+    report = suite.run_suite(names, tmp_path, quick=True, repeats=1)
+    assert (report["skipped"], report["targets"]) == (names, [])
+
+
+def test_todays_package_cannot_stand_in_for_release_1(tmp_path):
+    with Bench(True, 1, {}, tmp_path) as bench, pytest.raises(SystemExit, match="imported"):
+        bench.start(Side(RELEASE_1, Job()))
+
+
+def run_gpu_script(*arguments, cwd, **variables):
     command = [sys.executable, ROOT / "benchmarks/gpu.py", *arguments]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "XDG_CACHE_HOME": str(cwd)} | variables
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
@@ -45,9 +138,16 @@ def test_the_gpu_script_says_when_there_is_no_gpu(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_gpu_script_rehearses_on_a_cpu(tmp_path):
-    finished = run_gpu_script("--rehearse", cwd=tmp_path)
+@pytest.mark.parametrize("with_folder", [True, False])
+def test_the_gpu_script_rehearses_on_a_cpu_without_history(tmp_path, with_folder):
+    if with_folder and not has_release_1(tmp_path / "old"):
+        pytest.skip("release 1 is not in this clone")
+    folder = ["--release-1", "old"] if with_folder else []
+    finished = run_gpu_script("--rehearse", *folder, cwd=tmp_path, GIT_DIR=str(tmp_path / "none"))
     assert finished.returncode == 0, finished.stderr
     report = json.loads((tmp_path / "results/benchmark/gpu.json").read_text())
     assert report["agreement"]
+    assert {row["call"] for row in report["rows"]} == {"simulate", "rollout"}
     assert all(row["pulls_per_second"] > 0 for row in report["rows"])
+    assert ("speedup" in report["release_1"]) == with_folder
+    assert ("Release 1 is unavailable" in finished.stdout) != with_folder

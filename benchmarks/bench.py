@@ -1,0 +1,143 @@
+"""Timing implementations side by side.
+
+A machine's speed can drift by 30% between minutes. So the sides of a ratio stay alive together and
+take turns (A B A B ...), and the ratio is the median of the paired ratios, one from each turn.
+Each side has a process and an empty cache of its own, so its compile time and peak memory are its
+alone.
+"""
+
+import dataclasses
+import functools
+import itertools
+import statistics
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from benchmarks import agreement, release1
+from benchmarks.jobs import Job
+from benchmarks.workers import OURS, PLAIN_NUMPY, RELEASE_1, ROOT, Side, Worker
+
+Row = dict[str, Any]
+_TURN_SECONDS = 6  # races with longer turns take fewer of them, down to two
+_QUICK = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}  # tiny jobs only wait for compiles
+
+
+def paired_ratio(above: Iterable[float], below: Iterable[float]) -> float:
+    return statistics.median(a / b for a, b in zip(above, below, strict=True))
+
+
+class Bench:
+    def __init__(
+        self, quick: bool, repeats: int, variables: dict[str, str], release_1: Path | None = None
+    ):
+        """`variables` are set for every process. Release 1 comes from git, unless it is given."""
+        self.quick, self.repeats, self._release_1 = quick, repeats, release_1
+        self.variables = variables | (_QUICK if quick else {})
+        self.races: list[dict[Side, Row]] = []
+        self.records: dict[str, Any] = {}  # the seconds behind the figures that are not races
+        self.disagreements: list[str] = []
+        self._workers: dict[Any, Worker] = {}
+        self._firsts: dict[Side, Row] = {}
+        self._scratch = tempfile.TemporaryDirectory(prefix="fedjax-benchmark-")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for worker in self._workers.values():
+            worker.close()
+        self._scratch.cleanup()
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch.name))
+
+    @functools.cached_property
+    def release_1(self) -> Path:
+        return self._release_1 or release1.extract(self.new_folder())
+
+    def sized(self, job: Job) -> Job:
+        """A quick run has one tiny size, so that it compiles little."""
+        tiny = {"agents": 3, "dim": 3, "arms": 4, "rounds": 400, "seeds": 8}
+        return dataclasses.replace(job, **tiny) if self.quick else job
+
+    def start(self, side: Side, cache: Path | None = None) -> Worker:
+        """Start a new process, by default with an empty cache. The caller closes it."""
+        source = self.release_1 if side.implementation == RELEASE_1 else ROOT
+        return Worker(side, source, cache or self.new_folder(), self.variables)
+
+    def ready(self, *sides: Side) -> list[Worker]:
+        """Return the sides' processes, each past its first call, and end all others."""
+        # A quick run measures nothing, so its jobs share processes.
+        keys = [side._replace(job=None) if self.quick else side for side in sides]
+        for key in [] if self.quick else self._workers.keys() - set(keys):
+            self._workers.pop(key).close()
+            del self._firsts[key]
+        for key, side in zip(keys, sides, strict=True):
+            if key not in self._workers:
+                self._workers[key] = self.start(side)
+            if side not in self._firsts:
+                self._firsts[side] = self._workers[key].call(self.sized(side.job))
+        return [self._workers[key] for key in keys]
+
+    def race(self, *sides: Side, turns: int | None = None) -> list[Row]:
+        """Time sides in turns and check that they agree, unless they have already met."""
+        for rows in self.races:
+            if rows.keys() >= set(sides):
+                return [rows[side] for side in sides]
+        workers, seconds = self.ready(*sides), {side: [] for side in sides}
+        turns = turns or self.repeats
+        for turn in range(turns):
+            if turn >= 2 and sum(map(sum, seconds.values())) > _TURN_SECONDS * turns:
+                break
+            for side, worker in zip(sides, workers, strict=True):
+                # NumPy compiles nothing and takes longest, so its first call counts.
+                counts = side.implementation == PLAIN_NUMPY and turn == 0
+                reply = self._firsts[side] if counts else worker.call(self.sized(side.job))
+                seconds[side].append(reply["seconds"])
+        self.races.append({side: self._row(side, seconds[side]) for side in sides})
+        for pair in itertools.combinations(sides, 2):
+            self.check({side: self._firsts[side]["result"] for side in pair})
+        return list(self.races[-1].values())
+
+    def time_ratio(self, above: Side, below: Side, turns: int | None = None) -> float:
+        return paired_ratio(*(row["all_seconds"] for row in self.race(above, below, turns=turns)))
+
+    def check(self, results: dict[Side, Any]) -> None:
+        """Note it if two sides differ on one job. The run goes on, and fails at its end."""
+        a, b = results
+        if dataclasses.replace(a.job, dtype=b.job.dtype) != b.job:
+            return
+        same_draws = a.job == b.job and {a.implementation, b.implementation} <= {OURS, RELEASE_1}
+        check = agreement.run_by_run if same_draws else agreement.on_average
+        if wrong := check(results[a], results[b]):
+            names = f"{a.implementation} and {b.implementation}"
+            self.disagreements.append(f"{names} DISAGREE on {self.sized(a.job)}: {wrong}")
+            print(self.disagreements[-1], flush=True)
+
+    def _row(self, side: Side, seconds: list[float]) -> Row:
+        first, job, median = self._firsts[side], self.sized(side.job), statistics.median(seconds)
+        finals = np.array(first["result"])
+        row = {
+            "implementation": side.implementation,
+            "job": dataclasses.asdict(job),
+            "one_blas_thread": side.one_blas_thread,
+            **{name: first[name] for name in ("platform", "cores", "peak_megabytes")},
+            "seconds": median,
+            "all_seconds": seconds,
+            "compile_seconds": max(0.0, first["seconds"] - median),
+            "pulls_per_second": job.pulls / median,
+            "regret": finals[..., 0].tolist(),
+            "messages": finals[..., 1].mean(axis=1).tolist(),
+        }
+        print(
+            f"  {side.implementation:14} {'+'.join(job.algorithms):26} {job.dtype} "
+            f"seeds={job.seeds:<3} agents={job.agents:<4} dim={job.dim:<2} rounds={job.rounds:<6} "
+            f"{row['cores']} cores {median:6.2f} s  compile {row['compile_seconds']:4.1f} s "
+            f"{row['pulls_per_second']:10,.0f} pulls/s {row['peak_megabytes']:5.0f} MB",
+            flush=True,
+        )
+        return row

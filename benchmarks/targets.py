@@ -1,0 +1,123 @@
+"""Every figure that the CPU suite reports, with its bound if it has one.
+
+"Speed against" is their time over ours, and "time against" is ours over theirs. Neighbours in the
+list share processes and races, so its order saves time.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from benchmarks import figures as f
+from benchmarks.baselines import cores
+from benchmarks.first_try import make_run, one_process, whole_process
+from benchmarks.jobs import DISBELUCB, DISLINUCB, FEDLINUCB, FIGURE_3, PRIVATE, Job
+from benchmarks.workers import NUMBA, OURS, PLAIN_JAX, PLAIN_NUMPY, RELEASE_1, Side
+
+
+class Target(NamedTuple):
+    name: str
+    measure: f.Figure
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def bound(self) -> str:
+        if self.at_least is not None:
+            return f"at least {self.at_least:.4g}"
+        return "" if self.at_most is None else f"at most {self.at_most:.4g}"
+
+    def met_by(self, value: float) -> bool | None:
+        if self.at_least is not None:
+            return value >= self.at_least
+        return None if self.at_most is None else value <= self.at_most
+
+
+def _speed(name: str, job: Job, baseline: str, at_least: float | None = None) -> Target:
+    turns = 1 if baseline == PLAIN_NUMPY else None  # one run of it takes half a minute
+    return Target(f"{name}: speed against {baseline}", f.speedup(job, baseline, turns), at_least)
+
+
+def _never_slow(name: str, job: Job) -> Target:
+    """For jobs on which stretches would lose."""
+    return Target(f"{name}: time against release 1", f.slowdown(job), at_most=1.2)
+
+
+def _growth(name: str, job: Job, **change: int) -> list[Target]:
+    return [
+        Target(
+            f"{name}: growth of {what} against release 1",
+            f.growth_over_release_1(what, job, **change),
+            at_most=1,
+        )
+        for what in ("time", "memory")
+    ]
+
+
+_LONG = Job(seeds=4)  # few seeds, since it also runs for 300,000 rounds
+_WIDE = Job(dim=80, rounds=5_000, seeds=4)
+_FIGURE_3_FLOAT32 = Side(OURS, replace(FIGURE_3, dtype="float32"))
+_TWO = None if cores() == 2 else 2  # where two are all, the usual process serves
+
+TARGETS = [
+    _speed("FedLinUCB", FEDLINUCB, NUMBA, 1.5),
+    Target("FedLinUCB: dependent steps", f.most_steps(FEDLINUCB), at_most=2000),
+    _speed("FedLinUCB", FEDLINUCB, PLAIN_JAX, 4),
+    _speed("FedLinUCB", FEDLINUCB, PLAIN_NUMPY),
+    Target("Ten times the seeds: time", f.growth("time", FEDLINUCB, seeds=200), at_most=11),
+    _speed("FedLinUCB", FEDLINUCB, RELEASE_1, 1.6),
+    *_growth("1,000 agents", FEDLINUCB, agents=1000),
+    Target("1,000 agents: time against 15", f.growth("time", FEDLINUCB, agents=1000), at_most=4),
+    _never_slow("1,000 agents", Job(agents=1000)),
+    _never_slow("5,000 agents", Job(agents=5000)),
+    _never_slow("alpha = 0", Job(alpha=0.0, rounds=5_000)),
+    _never_slow("alpha = 0.01", Job(alpha=0.01, rounds=5_000)),
+    *_growth("Ten times the rounds", _LONG, rounds=300_000),
+    Target("Ten times the rounds: time", f.growth("time", _LONG, rounds=300_000), at_most=11),
+    Target("Ten times the rounds: memory", f.growth("memory", _LONG, rounds=300_000), at_most=1.1),
+    _speed("FedLinUCB in float32", Job(dtype="float32"), PLAIN_JAX, 4),
+    Target(
+        "Figure 3 in float32: speed against Numba in float64",
+        f.time_ratio(Side(NUMBA, FIGURE_3), _FIGURE_3_FLOAT32),
+        at_least=1.5,
+    ),
+    _speed("Figure 3", FIGURE_3, NUMBA, 1.2),
+    _speed("Figure 3", FIGURE_3, RELEASE_1, 1.3),
+    Target("Figure 3: peak megabytes", f.peak_megabytes(FIGURE_3), at_most=1500),
+    Target(
+        "Figure 3: compiles for other numbers", f.compiles_for_other_numbers(FIGURE_3), at_most=0
+    ),
+    Target(
+        "Figure 3: speed of two cores against one",
+        f.time_ratio(Side(OURS, FIGURE_3, cores=1), Side(OURS, FIGURE_3, _TWO)),
+        at_least=1.5,
+    ),
+    _speed("Async-LinUCB", Job(("AsyncLinUCB",)), RELEASE_1),
+    _speed("OFUL", Job(("OFUL",)), RELEASE_1),
+    _speed("DisBE-LUCB", DISBELUCB, RELEASE_1, 2),
+    _speed("DisLinUCB", DISLINUCB, RELEASE_1, 1.3),
+    _speed("DisLinUCB", DISLINUCB, NUMBA, 1.5),
+    _speed("Lazy Private-FedLinUCB", PRIVATE, RELEASE_1),
+    Target(
+        "d = 80: time against one BLAS thread",
+        f.time_ratio(Side(OURS, _WIDE), Side(OURS, _WIDE, one_blas_thread=True)),
+        at_most=1.2,
+    ),
+    *(
+        Target(
+            f"First try, whole process, {name}: time against release 1",
+            f.wait_ratio(whole_process, name, RELEASE_1),
+            at_most=share,
+        )
+        for name, share in {"uncached": 1 / 2, "again": 1 / 3}.items()
+    ),
+    *(
+        Target(
+            f"First try, {name}: time against the first call",
+            f.wait_ratio(one_process, name, "first"),
+            at_most=share,
+        )
+        for name, share in {"new horizon": 0.2, "more seeds": 0.2, "fourth algorithm": 0.5}.items()
+    ),
+    Target("make run, uncached: seconds", f.wait(make_run, "uncached"), at_most=90),
+    Target("make run, again: seconds", f.wait(make_run, "again"), at_most=30),
+]
