@@ -1,11 +1,15 @@
 """The jobs, run by whichever copy of this package is first on the path: today's, or release 1."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 import fedjax_bandits as fb
 from benchmarks.jobs import BETA, BOX_NOISE, DELTA, GAMMA, POOL_NOISE, SETS, Job
+
+# The private algorithm clips a few of the pool's rewards, which has no bearing on its speed.
+warnings.filterwarnings("ignore", ".*were clipped", RuntimeWarning)
 
 
 def run(job: Job) -> np.ndarray:

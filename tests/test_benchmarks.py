@@ -71,6 +71,17 @@ def test_sides_take_turns_and_the_ratio_is_of_pairs(monkeypatch):
     assert calls == [NUMBA, OURS] * 4 + [f"close {NUMBA}", f"close {OURS}"]
 
 
+def test_a_process_lives_only_while_races_need_it(monkeypatch):
+    calls = []
+    monkeypatch.setattr(Bench, "start", lambda _, side: Scripted(side[0], [1] * 3, calls))
+    with Bench(False, 1, {}) as bench:
+        bench.race(Side(NUMBA, Job()), Side(OURS, Job()))
+        calls.clear()
+        bench.race(Side(RELEASE_1, Job()), Side(OURS, Job()))
+        bench.race(Side(OURS, Job()), Side(NUMBA, Job()))  # they have met
+        assert calls == [f"close {NUMBA}", RELEASE_1, RELEASE_1, OURS]
+
+
 @pytest.mark.parametrize(
     ("baseline", "change", "complaint"),
     [
