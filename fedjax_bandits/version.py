@@ -1,11 +1,13 @@
 """The version, as a literal, so that a bare checkout knows it too."""
 
+import functools
 import importlib.metadata
 import platform
 
 __version__ = "1.0.0"
 
 
+@functools.cache
 def installed_versions() -> dict[str, str]:
     """Return the versions of Python and of the libraries that decide a result."""
     packages = ("jax", "jaxlib", "numpy", "xarray")

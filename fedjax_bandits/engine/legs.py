@@ -21,8 +21,8 @@ from fedjax_bandits.kernels.linalg import on_cpu, once
 NEVER = np.int32(2**31 - 1)
 
 _BLOCK_PULLS, _MOST_BLOCK_ROUNDS = 2**11, 128
-_LEG_PULLS, _LEG_PRODUCTS, _MOST_LEG_ROUNDS = 2**17, 2**30, 2**13
-_EARLY_PULLS = (256, 1024, 4096)  # the first legs are short, to find out how best to play
+_LEG_PULLS, _LEG_PRODUCTS, _MOST_LEG_ROUNDS = 2**17, 2**30, 2**15
+_EARLY_PULLS = (2**8, 2**11, 2**14)  # where the first legs end, if they may be played in stretches
 
 
 class Leg(NamedTuple):
@@ -60,10 +60,13 @@ def fitted_capacity(problem: Problem, rounds: int) -> int:
     return min(leg_capacity(problem), needed)
 
 
-def leg_length(before: Any, rounds: Any, capacity: int, width: int) -> Any:
-    """Return the rounds in the leg that follows `before` rounds, for Python or JAX integers."""
+def leg_length(before: Any, rounds: Any, capacity: int, width: int, probing: bool) -> Any:
+    """Return the rounds in the leg that follows `before` rounds, for Python or JAX integers.
+
+    With `probing` the first legs are short, to find out how best to play the rest.
+    """
     length = capacity - before % capacity
-    for pulls in reversed(_EARLY_PULLS):
+    for pulls in reversed(_EARLY_PULLS if probing else ()):
         end = min(capacity, max(power_of_two(pulls // width), block_rounds(width)))
         length += (before < end) * (end - before - length)
     return length + (rounds - before < length) * (rounds - before - length)
@@ -81,7 +84,7 @@ def draw_schedule(
         ids = control.each(lambda i: arrivals.draw(keys.arrivals, i), leg.before + offsets)
         stray = inside & _is_stray(ids, arrivals, distinct)
         active = (ids >= 0) & inside[:, None]
-        made = schedule.pulls + _running_count(active.ravel())
+        made = schedule.pulls + running_count(active.ravel())
         own = made - active.ravel()
         bits = once(lambda: random.bits(keys.choices, own))
         own, bits = own.reshape(active.shape), bits.reshape(active.shape)
@@ -101,7 +104,7 @@ def draw_schedule(
     return fused(loop, Schedule(nobody, pulls, NEVER))
 
 
-def _running_count(flags: Array) -> Array:
+def running_count(flags: Array) -> Array:
     if not on_cpu():
         return jnp.cumsum(flags, dtype=jnp.int32)
     return control.scan(lambda count, flag: (count + flag,) * 2, jnp.int32(0), flags)[1]

@@ -1,15 +1,19 @@
 """Adding up a played leg: regret and reward at the rounds to keep, and the run's health."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
-from fedjax_bandits.engine.legs import NEVER, Leg, Schedule
+from fedjax_bandits.engine.legs import NEVER, Leg, Schedule, block_rounds
 from fedjax_bandits.engine.totals import Total, extend
-from fedjax_bandits.engine.turns import Played
+from fedjax_bandits.engine.turns import Played, Scores
+from fedjax_bandits.kernels import control
+from fedjax_bandits.kernels.linalg import on_cpu
 from fedjax_bandits.kernels.stacks import take
 
 
@@ -39,18 +43,35 @@ def tally(
     standing: Standing, leg: Leg, schedule: Schedule, played: Played
 ) -> tuple[Standing, Curves]:
     slots = schedule.slots
-    arms, *values = (part.reshape(slots.active.shape) for part in played.scores)
-    each_round = jnp.stack([jnp.sum(v, axis=1, where=slots.active) for v in values], axis=1)
-    sums, running = extend(standing.sums, each_round)
+    scores = Scores(*(part.reshape(slots.active.shape) for part in played.scores))
+    sums, running, broken = _add_up(standing.sums, leg, slots.active, scores)
 
-    rounds = leg.before + 1 + jnp.arange(len(arms), dtype=jnp.int32)
-    broken = jnp.min(jnp.where(jnp.isfinite(running.sum(axis=1)), NEVER, rounds))
     broken = jnp.minimum(broken, jnp.minimum(played.unsound_round, schedule.stray_round))
     newly_failed = (standing.failed_round == 0) & (broken < NEVER)
     failed_round = jnp.where(newly_failed, broken, standing.failed_round)
 
+    places = jnp.clip(leg.record - leg.before - 1, 0, len(running) - 1)
+    running, slots, arms = take((running, slots, scores.arms), places)
     pulls = slots.pull[:, -1] + slots.active[:, -1]
-    rows = Curves(running, pulls, jnp.where(slots.active, arms, -1))
-    curves = take(rows, jnp.clip(leg.record - leg.before - 1, 0, len(arms) - 1))
+    curves = Curves(running, pulls, jnp.where(slots.active, arms, -1))
     risk = jnp.maximum(standing.risk, played.risk)
     return Standing(schedule.pulls, sums, failed_round, risk), curves
+
+
+def _add_up(sums: Total, leg: Leg, active: Array, scores: Scores) -> tuple[Total, Array, Array]:
+    """Return the new sums, their values after each round, and the first round not finite."""
+    capacity, width = active.shape
+    block = block_rounds(width) if on_cpu() else capacity  # a short leg then costs a CPU little
+
+    def add_block(index: Array, carry: tuple[Total, Array, Array]) -> tuple[Total, Array, Array]:
+        (sums, running, broken), first = carry, index * block
+        own = functools.partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=block)
+        each_round = [jnp.sum(own(v), 1, where=own(active)) for v in (scores.regret, scores.reward)]
+        sums, values = extend(sums, jnp.stack(each_round, axis=1))
+        rounds = leg.before + 1 + first + jnp.arange(block, dtype=jnp.int32)
+        not_finite = jnp.min(jnp.where(jnp.isfinite(values.sum(axis=1)), NEVER, rounds))
+        running = lax.dynamic_update_slice_in_dim(running, values, first, 0)
+        return sums, running, jnp.minimum(broken, not_finite)
+
+    start = (sums, jnp.zeros((capacity, 2)), NEVER)
+    return control.fori_loop(np.int32(0), (leg.length + (block - 1)) // block, add_block, start)

@@ -132,9 +132,8 @@ def _rollout(
         kept = jnp.searchsorted(record, before, side="right")
         rows = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=kept)
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=kept, axis=0)
-        leg = Leg(
-            before, leg_length(before, rounds, capacity, width), rows(padded, slice_size=window)
-        )
+        length = leg_length(before, rounds, capacity, width, probing=stretches)
+        leg = Leg(before, length, rows(padded, slice_size=window))
         distinct = may_repeat(algorithm, arrivals)
         schedule = draw_schedule(arrivals, world.keys, leg, standing.pulls, capacity, distinct)
         ways = (functools.partial(way, algorithm, world, leg, schedule.slots) for way in _WAYS)

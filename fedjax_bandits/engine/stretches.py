@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
-from fedjax_bandits.engine.legs import NEVER, Leg
+from fedjax_bandits.engine.legs import NEVER, Leg, running_count
 from fedjax_bandits.engine.turns import (
     Played,
     Scores,
@@ -155,10 +156,24 @@ def _line_up(
     turns = jnp.arange(count, dtype=jnp.int32)
     if algorithm.simultaneous:
         return turns, jnp.zeros(1, jnp.int32), leg.length[None]
-    ranks = jax.lax.sort(jnp.where(slots.active, slots.agent, problem.agents) * count + turns)
-    firsts = jnp.arange(problem.agents + 1, dtype=jnp.int32) * count
-    bounds = jnp.searchsorted(ranks, firsts).astype(jnp.int32)
-    return ranks % count, bounds[:-1], bounds[1:]
+    queues = jnp.where(slots.active, slots.agent, problem.agents)
+    if not on_cpu():
+        order = jnp.argsort(queues).astype(jnp.int32)
+        bounds = jnp.searchsorted(queues[order], jnp.arange(problem.agents + 1)).astype(jnp.int32)
+        return order, bounds[:-1], bounds[1:]
+
+    # A CPU sorts faster by counting, and can fuse that.
+    def lengthen(turn: Array, tails: Array) -> Array:
+        return put(tails, take(queues, turn), take(tails, take(queues, turn)) + 1)
+
+    def join(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        order, tails = carry
+        return put(order, take(tails, take(queues, turn)), turn), lengthen(turn, tails)
+
+    over_turns = functools.partial(control.fori_loop, np.int32(0), leg.length * problem.width)
+    sizes = over_turns(lengthen, jnp.zeros(problem.agents + 1, jnp.int32))
+    starts = running_count(sizes) - sizes
+    return over_turns(join, (turns, starts))[0], starts[:-1], starts[1:]
 
 
 def _only(kept: Array, pulls: Pull) -> Pull:

@@ -7,12 +7,14 @@ That needs the compiler options below, so only programs that we compile ourselve
 
 import contextlib
 import contextvars
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import jax.extend
 import numpy as np
+from jax.lax import optimization_barrier
 
 Tree = TypeVar("Tree")
 
@@ -25,43 +27,57 @@ FUSING_OPTIONS: dict[str, Any] = QUICK_OPTIONS | {
 }
 
 _NEEDS_THE_RUNTIME = {"sort", "top_k", "approx_top_k", "fft", "conv_general_dilated"}
-_PLAIN = {"jit", "custom_jvp_call", "custom_vmap_call", "optimization_barrier", "threefry2x32"}
+_PLAIN = {"jit", "custom_jvp_call", "custom_vmap_call", "optimization_barrier", "platform_index"}
 _PLAIN |= {f"random_{name}" for name in ("bits", "fold_in", "seed", "split", "unwrap", "wrap")}
+_PLAIN |= {"threefry2x32"}
 
-_allowed = contextvars.ContextVar("fusing", default=False)
+_stage = contextvars.ContextVar("fusing", default="barred")  # or "allowed", or "inside"
 
 
-@contextlib.contextmanager
-def fusing(allowed: bool) -> Iterator[None]:
+def fusing(allowed: bool) -> Any:
     """Let `fused` take effect, while tracing a program that is compiled with `FUSING_OPTIONS`."""
-    token = _allowed.set(allowed)
-    try:
-        yield
-    finally:
-        _allowed.reset(token)
+    return _at("allowed" if allowed else "barred")
+
+
+def is_fusing() -> bool:
+    """Tell whether a call to a library, such as LAPACK, would now keep a loop from being fused."""
+    return _stage.get() == "inside"
 
 
 def fused(compute: Callable[..., Tree], *carry: Any) -> Tree:
     """Return `compute(*carry)`, compiled as one function if that is allowed and can be done.
 
-    `carry` is for the start of a loop, which is then updated in place. Close over the rest.
+    If not, the parts of it that ask are tried. `carry` is for the start of a loop, which is then
+    updated in place. Close over the rest.
     """
-    if not _allowed.get():
+    if _stage.get() != "allowed":
         return compute(*carry)
     from jax.experimental.scheduling_groups import xla_metadata_call
 
-    closed, shapes = jax.make_jaxpr(compute, return_shape=True)(*carry)
-    inputs = (closed.consts, jax.tree.leaves(carry))
+    with _at("inside"):
+        closed, shapes = jax.make_jaxpr(lambda: compute(*carry), return_shape=True)()
+    if not _is_arithmetic(closed.jaxpr) or not all(map(np.size, closed.consts)):
+        return compute(*carry)
+    carried = set(map(id, jax.tree.leaves(carry)))
+    watched = [id(value) not in carried for value in closed.consts]
 
-    def call(constants: list[Any], leaves: list[Any]) -> tuple[list[Any], list[Any]]:
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves), constants
+    def call(inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+        return jax.core.eval_jaxpr(closed.jaxpr, inputs), list(itertools.compress(inputs, watched))
 
-    # XLA aborts if such a function leaves an argument unused. So it returns them all, none may
-    # be empty, and a barrier keeps XLA from replacing one by a known value.
-    if _is_arithmetic(closed.jaxpr) and all(map(np.size, jax.tree.leaves(inputs))):
-        call = xla_metadata_call(call, xla_cpu_small_call="true", inlineable="false")
-        inputs = jax.lax.optimization_barrier(inputs)
-    return jax.tree.unflatten(jax.tree.structure(shapes), call(*inputs)[0])
+    # XLA aborts if such a function leaves an argument unused. So it returns them, none may be
+    # empty, and barriers keep XLA from dropping them or replacing one by a known value.
+    call = xla_metadata_call(call, xla_cpu_small_call="true", inlineable="false")
+    outputs, _ = optimization_barrier(call(optimization_barrier(closed.consts)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+@contextlib.contextmanager
+def _at(stage: str) -> Iterator[None]:
+    token = _stage.set(stage)
+    try:
+        yield
+    finally:
+        _stage.reset(token)
 
 
 def _is_arithmetic(jaxpr: Any) -> bool:

@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fedjax_bandits.kernels import control
+from fedjax_bandits.kernels.fusing import is_fusing
+from fedjax_bandits.kernels.stacks import put, take
 
 matmul = functools.partial(jnp.matmul, precision="highest")
 einsum = functools.partial(jnp.einsum, precision="highest")
@@ -60,6 +62,28 @@ def inner(left: Float[Array, "*batch n"], right: Float[Array, "*batch n"]) -> Ar
 
 def inverse_factor(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
     """Return an upper triangular W with W W' = matrix^-1; NaN unless it is positive definite."""
-    lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return jax.scipy.linalg.solve_triangular(lower, identity, lower=True).T
+    return cholesky_solve(matrix, jnp.eye(len(matrix), dtype=matrix.dtype))[1].T
+
+
+def cholesky_solve(
+    matrix: Float[Array, "dim dim"], sides: Float[Array, "dim columns"]
+) -> tuple[Array, Array]:
+    """Return the lower triangular L with L L' = matrix, and L^-1 sides."""
+    if not is_fusing():
+        lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return lower, jax.scipy.linalg.solve_triangular(lower, sides, lower=True)
+    return _eliminate(matrix, sides)
+
+
+@jax.jit
+def _eliminate(matrix: Array, sides: Array) -> tuple[Array, Array]:
+    """Factorise without LAPACK, whose calls would keep the loops around them from being fused."""
+    dim, given = len(matrix), jnp.concatenate([matrix.T, sides], axis=1)
+
+    def add_row(k: Array, rows: Array) -> Array:
+        above = jax.lax.dynamic_index_in_dim(rows, k, 1, False, allow_negative_indices=False)
+        row = take(given, k) - matmul(above, rows)
+        return put(rows, k, row * (1 / jnp.sqrt(take(row, k))))
+
+    rows = control.fori_loop(np.int32(0), np.int32(dim), add_row, jnp.zeros_like(given))
+    return jnp.tril(rows[:, :dim].T), rows[:, dim:]

@@ -7,12 +7,11 @@ Potter's rank-one update keeps W W' positive definite, where Sherman-Morrison dr
 from typing import NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from fedjax_bandits.kernels.linalg import inner, inverse_factor
-from fedjax_bandits.kernels.trigger import whitened_growth
+from fedjax_bandits.kernels.trigger import grown_factor
 
 
 class Sums(NamedTuple):
@@ -97,8 +96,7 @@ def update_model(
 
 def extend_model(model: RidgeModel, sums: Sums) -> tuple[RidgeModel, Float[Array, ""]]:
     """Add many pulls in O(d^3). Return the model and their gain in log-determinant."""
-    lower, gain = whitened_growth(model.factor, sums.gram)
-    factor = jax.scipy.linalg.solve_triangular(lower, model.factor.T, lower=True).T
+    factor, gain = grown_factor(model.factor, sums.gram, model.factor)
     surprise = sums.reward_sum - inner(sums.gram, model.estimate)
     extended = RidgeModel(
         factor=factor,

@@ -1,11 +1,10 @@
 """Determinant triggers. No determinant is formed, and no two log-determinants are subtracted."""
 
 import chex
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from fedjax_bandits.kernels.linalg import matmul
+from fedjax_bandits.kernels.linalg import cholesky_solve, matmul
 
 TIE_MARGIN = 1e-5
 
@@ -18,18 +17,18 @@ def determinant_gain(
     >>> round(float(jnp.exp(determinant_gain(jnp.eye(2), jnp.diag(jnp.array([1.0, 2.0]))))), 4)
     6.0
     """
-    return whitened_growth(factor, gram)[1]
+    return grown_factor(factor, gram, factor[:0])[1]
 
 
-def whitened_growth(factor: Array, gram: Array) -> tuple[Array, Array]:
-    """Return the Cholesky factor of I + W' gram W, and that matrix's log-determinant."""
+def grown_factor(factor: Array, gram: Array, rows: Array) -> tuple[Array, Array]:
+    """Return some `rows` of W as they are once V has grown by `gram`, and the gain."""
     chex.assert_rank([factor, gram], 2)
     whitened = matmul(factor.T, matmul(gram, factor))
     identity = jnp.eye(len(factor), dtype=whitened.dtype)
-    lower = jax.lax.linalg.cholesky(identity + whitened, symmetrize_input=False)
+    lower, solved = cholesky_solve(identity + whitened, rows.T)
     # Each pivot less 1, without the cancellation of forming the pivot first.
     excess = jnp.diagonal(whitened) - jnp.sum(jnp.tril(lower, -1) ** 2, axis=1)
-    return lower, jnp.sum(jnp.log1p(excess))
+    return solved.T, jnp.sum(jnp.log1p(excess))
 
 
 def trigger_fires(gain: ArrayLike, threshold: ArrayLike) -> Bool[Array, "..."]:

@@ -96,11 +96,12 @@ class Plan:
 
     def leg(self, before: int) -> legs.Leg:
         job = self.context.job
-        length = legs.leg_length(before, job.rounds, self.capacity, job.problem.width)
+        width = job.problem.width
+        length = legs.leg_length(before, job.rounds, self.capacity, width, self.stretches)
         window = min(self.capacity, _MOST_RECORDS)
         coming = job.record[np.searchsorted(job.record, before, side="right") :][: window + 1]
         if len(coming) > window:  # end the leg before it holds more records than there is room for
-            block = legs.block_rounds(job.problem.width)
+            block = legs.block_rounds(width)
             length, coming = min(length, (coming[-1] - 1 - before) // block * block), coming[:-1]
         record = np.full(window, legs.NEVER)
         record[: len(coming)] = coming

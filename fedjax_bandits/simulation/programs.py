@@ -89,9 +89,8 @@ def play(
 ) -> tuple[Any, Outcome]:
     setting, leg = shared
     algorithm, world = in_working_precision(algorithm), _world(setting, seeded, rounds)
-    state, played = (play_stretches if stretches else play_rounds)(
-        algorithm, world, leg, slots, state
-    )
+    way = play_stretches if stretches else play_rounds
+    state, played = fusing.fused(lambda: way(algorithm, world, leg, slots, state))
     warnings = algorithm.warnings_for(world.problem, state)
     return state, Outcome(played, ledger_per_pull(algorithm, world.problem), warnings)
 
