@@ -72,7 +72,8 @@ class Total(NamedTuple):
 
 def extend(total: Total, addends: Float[Array, "rounds *sums"]) -> tuple[Total, Array]:
     """Add the rounds of a leg. Return the total, and its value after each round."""
-    if on_cpu():  # where a parallel prefix sum is slower, to compile and to run
+    # On a CPU a parallel prefix sum is slower, to compile and to run.
+    if on_cpu() and not control.is_eager():
         return control.scan(_add, total, addends)
     partial_sums = jnp.cumsum(addends, axis=0)
     return _add(total, partial_sums[-1])[0], total.value + (total.dropped + partial_sums)

@@ -22,9 +22,14 @@ class Compiled:
     """A program for arguments of given shapes. It is compiled once started, or when first used."""
 
     def __init__(self, program: Program, traced: Any, outputs: Any, submit: Callable[..., Any]):
-        self.outputs = outputs
+        self._outputs = outputs
         self._program, self._traced, self._submit = program, traced, submit
         self._future: concurrent.futures.Future | None = None
+
+    @functools.cached_property
+    def outputs(self) -> Any:
+        """Their shapes. Without `jit`, finding them runs the program, so it waits until asked."""
+        return self._outputs() if self._traced is None else self._outputs
 
     def start(self) -> "Compiled":
         if self._future is None and not is_debugging():
@@ -62,7 +67,7 @@ class Compiler:
         with self._lock:
             if key not in self._known:
                 if control.is_eager():
-                    traced, outputs = None, program.jitted(program, shared, *own)
+                    traced, outputs = None, functools.partial(program.jitted, program, shared, *own)
                 else:
                     traced = program.jitted.trace(program, *shapes)
                     outputs = traced.out_info

@@ -17,7 +17,7 @@ from fedjax_bandits.engine.reports import first_standing
 from fedjax_bandits.engine.setting import may_repeat
 from fedjax_bandits.engine.stretches import stretch_turns
 from fedjax_bandits.fingerprints import code_of
-from fedjax_bandits.kernels import fusing
+from fedjax_bandits.kernels import control, fusing
 from fedjax_bandits.simulation import memory, programs
 from fedjax_bandits.simulation.compiler import Compiled, Compiler
 from fedjax_bandits.simulation.devices import SHARED, Devices
@@ -81,6 +81,8 @@ class Plan:
 
     @functools.cached_property
     def tally(self) -> Compiled:
+        if control.is_eager():  # it needs no shapes, and the user would see a leg played twice
+            return self.context.compiler.trace(self._program(programs.tally), self.leg(0))
         played = self.play(self.stretches).outputs[1].played._replace(sent=None)
         own = (self.lanes_of(first_standing()), self.schedule.outputs, played)
         return self.context.compiler.trace(self._program(programs.tally), self.leg(0), *own)
@@ -185,6 +187,8 @@ def lone_plan(context: Context, label: str) -> Plan:
     """Plan for one run at a time, with the longest legs that fit, or refuse before compiling."""
     problem = context.job.problem
     plan = Plan(context, label, legs.leg_capacity(problem))
+    if control.is_eager():  # Python would loop over the padding of a long leg
+        plan = dataclasses.replace(plan, capacity=legs.block_rounds(problem.width))
     while 2 * plan.arrays() > context.memory and plan.capacity > legs.block_rounds(problem.width):
         if plan.arrays() <= context.memory and plan.arrays() > 4 * plan.capacity * _ROUND_BYTES:
             break  # it fits, and shorter legs would free little
