@@ -24,6 +24,7 @@ QUICK_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 FUSING_OPTIONS: dict[str, Any] = QUICK_OPTIONS | {
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library call cannot be joined
     "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # nor can work shared among threads
 }
 
 _NEEDS_THE_RUNTIME = {"sort", "top_k", "approx_top_k", "fft", "conv_general_dilated"}
