@@ -74,4 +74,4 @@ def _add_up(sums: Total, leg: Leg, active: Array, scores: Scores) -> tuple[Total
         return sums, running, jnp.minimum(broken, not_finite)
 
     start = (sums, jnp.zeros((capacity, 2)), NEVER)
-    return control.fori_loop(np.int32(0), (leg.length + (block - 1)) // block, add_block, start)
+    return control.fori_loop(np.int32(0), (leg.length + (block - 1)) // block, add_block, start)  # type: ignore[return-value, arg-type]
