@@ -208,12 +208,10 @@ def dislinucb(network, threshold, aggregate=plain_sum):
     heard, version, broadcast_version = network.zeros(), 0, 0
     # `held` is the last totals, and what the agent has sent since it got them.
     held, held_version = network.prior + network.zeros(), [0] * network.agents
-    unsent, synced, called = network.zeros(), 0, False
+    unsent, synced = network.zeros(), 0
 
     def on_reward(m, pull):
-        nonlocal called
         unsent[m] += pull
-        called |= (network.round - synced) * gain(held[m], unsent[m]) > threshold
 
     def on_upload(m, sums):
         nonlocal version
@@ -237,8 +235,9 @@ def dislinucb(network, threshold, aggregate=plain_sum):
     for acting in network.each_round():
         broadcast_any_news()
         network.play(acting, lambda m: held[m] + unsent[m])
-        if called:
-            synced, called = network.round, False
+        # As without a network, the clock alone can fire it for an agent that saw no reward.
+        if (network.round - synced) * max(map(gain, held, unsent)) > threshold:
+            synced = network.round
             for m in range(network.agents):
                 held[m] += unsent[m]
                 network.upload(m, take(unsent, m))

@@ -81,8 +81,12 @@ def test_check_values(algorithm, links):
             lambda network: plain.async_linucb(network, 1.7, 2.5),
             lambda bandit: plain_linucb.async_linucb(bandit, 1.7, 2.5),
         ),
+        (
+            lambda network: plain.dislinucb(network, 2),
+            lambda bandit: plain_linucb.dislinucb(bandit, 2),
+        ),
     ],
-    ids=["FedLinUCB", "AsyncLinUCB"],
+    ids=["FedLinUCB", "AsyncLinUCB", "DisLinUCB"],
 )
 def test_perfect_links_give_the_bare_algorithm_with_several_agents_a_round(networked, bare):
     rng = np.random.default_rng(1)
