@@ -22,6 +22,7 @@ NEVER = np.int32(2**31 - 1)
 
 _BLOCK_PULLS, _MOST_BLOCK_ROUNDS = 2**11, 128
 _LEG_PULLS, _LEG_PRODUCTS, _MOST_LEG_ROUNDS = 2**17, 2**30, 2**15
+_FITTED_ROUNDS = 2**13  # a caller may map thousands of runs, and each holds a leg
 _EARLY_PULLS = (2**8, 2**11, 2**14)  # where the first legs end, if they may be played in stretches
 
 
@@ -56,7 +57,7 @@ def leg_capacity(problem: Problem) -> int:
 
 def fitted_capacity(problem: Problem, rounds: int) -> int:
     """Return a capacity that is no larger than `rounds` needs."""
-    needed = max(power_of_two(2 * rounds - 1), block_rounds(problem.width))
+    needed = max(power_of_two(2 * min(rounds, _FITTED_ROUNDS) - 1), block_rounds(problem.width))
     return min(leg_capacity(problem), needed)
 
 

@@ -18,6 +18,7 @@ from tests.simulation.small import RANDOM, final, interrupt, simulate
 from tests.simulation.stored import manifest_of, rounds_played
 
 KEPT = Path(__file__).with_name("checkpoint2.npz")  # of `scaled_job`, by `write_checkpoint.py`
+TWO_LEGS = 40_000  # rounds
 
 
 @pytest.fixture
@@ -97,10 +98,10 @@ def test_so_is_a_function_in_any_part(path, place, part):
     ids=["size", "axes", "dtype", "new leaf", "lost leaf"],
 )
 def test_another_state_is_refused(path, state, message):
-    interrupt(simulate, keeping(lambda: {"a": jnp.zeros(2)}), rounds=600, checkpoint=path)
+    interrupt(simulate, keeping(lambda: {"a": jnp.zeros(2)}), rounds=TWO_LEGS, checkpoint=path)
     stored = path.read_bytes()
     with pytest.raises(ValueError, match=message):
-        simulate(keeping(state), rounds=600, checkpoint=path)
+        simulate(keeping(state), rounds=TWO_LEGS, checkpoint=path)
     assert path.read_bytes() == stored
 
 
@@ -116,25 +117,25 @@ def test_a_state_that_holds_a_key_resumes(path):
         def observe(self, problem, state, pull):
             return jax.random.fold_in(state, 1), False
 
-    interrupt(simulate, Keyed(), rounds=600, checkpoint=path)
-    assert 0 < rounds_played(path)[0] < 600
-    resumed = simulate(Keyed(), rounds=600, checkpoint=path)
-    xr.testing.assert_identical(resumed, simulate(Keyed(), rounds=600))
+    interrupt(simulate, Keyed(), rounds=TWO_LEGS, checkpoint=path)
+    assert 0 < rounds_played(path)[0] < TWO_LEGS
+    resumed = simulate(Keyed(), rounds=TWO_LEGS, checkpoint=path)
+    xr.testing.assert_identical(resumed, simulate(Keyed(), rounds=TWO_LEGS))
 
 
 @pytest.mark.parametrize("finished", [True, False])
 def test_a_result_names_the_machines_that_computed_it(path, finished):
-    today = simulate(RANDOM, rounds=600).attrs
+    today = simulate(RANDOM, rounds=TWO_LEGS).attrs
     if finished:
-        simulate(RANDOM, rounds=600, checkpoint=path)
+        simulate(RANDOM, rounds=TWO_LEGS, checkpoint=path)
     else:
-        interrupt(simulate, RANDOM, rounds=600, checkpoint=path)
+        interrupt(simulate, RANDOM, rounds=TWO_LEGS, checkpoint=path)
     manifest = manifest_of(path)
     manifest["machines"][0]["device"] = "abacus"
     manifest["machines"][0]["versions"]["jax"] = "0.0.1"
     np.savez(path, **dict(np.load(path)) | {"manifest": json.dumps(manifest)})
 
-    found = simulate(RANDOM, rounds=600, checkpoint=path).attrs
+    found = simulate(RANDOM, rounds=TWO_LEGS, checkpoint=path).attrs
     versions = json.loads(found["versions"])
     assert found["device"] == "abacus" + ("" if finished else f", then {today['device']}")
     assert versions["jax"] == "0.0.1" + ("" if finished else f", then {jax.__version__}")
