@@ -14,16 +14,17 @@ from fedjax_bandits.algorithms.dislinucb import DisLinUCB
 from fedjax_bandits.algorithms.fedlinucb import FedLinUCB
 from fedjax_bandits.algorithms.fedpe import FedPE
 from fedjax_bandits.algorithms.feducb import FedUCB
-from fedjax_bandits.algorithms.learner import SelfNormalized
 from fedjax_bandits.algorithms.linucb import LinUCB
 from fedjax_bandits.algorithms.most_popular import MostPopular
 from fedjax_bandits.algorithms.oful import OFUL, Isolated
 from fedjax_bandits.algorithms.private_fedlinucb import PrivateFedLinUCB
 from fedjax_bandits.algorithms.uniform_random import UniformRandom
-from fedjax_bandits.algorithms.upload_rules import DeterminantRule, Unsent, UploadRule
+from fedjax_bandits.checking.checker import check_algorithm
 from fedjax_bandits.components import component, static
 from fedjax_bandits.engine.rollout import Rollout, rollout
-from fedjax_bandits.interfaces import (
+from fedjax_bandits.parts.learner import SelfNormalized
+from fedjax_bandits.parts.upload_rules import DeterminantRule, Unsent, UploadRule
+from fedjax_bandits.protocols import (
     Algorithm,
     Arrivals,
     DecisionPool,
@@ -34,7 +35,6 @@ from fedjax_bandits.interfaces import (
     Pull,
     Traffic,
 )
-from fedjax_bandits.simulation.checker import check_algorithm
 from fedjax_bandits.simulation.sweeps import sweep
 from fedjax_bandits.version import __version__ as __version__
 

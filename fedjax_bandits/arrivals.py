@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import random
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import Arrivals
-from fedjax_bandits.kernels import random
+from fedjax_bandits.protocols import Arrivals
 
 __all__ = ["Everyone", "Recorded", "Subset", "Uniform", "Weighted"]
 

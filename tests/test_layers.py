@@ -7,13 +7,15 @@ import fedjax_bandits
 
 ROOT = Path(fedjax_bandits.__file__).parent
 LAYERS = [
-    ("kernels", "version", "fingerprints"),
-    ("components", "validation"),
-    ("interfaces",),
-    ("envs", "arrivals"),
+    ("_jax", "version", "fingerprints"),
+    ("kernels", "components", "validation"),
+    ("protocols", "data"),
+    ("links", "envs", "arrivals"),
+    ("parts",),
     ("algorithms",),
     ("engine", "results"),
     ("simulation",),
+    ("checking",),
     ("__init__",),
     ("experiments",),
     ("cli",),

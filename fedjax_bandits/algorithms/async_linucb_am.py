@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
+from fedjax_bandits._jax.branching import each_where
+from fedjax_bandits._jax.linalg import inner
+from fedjax_bandits._jax.stacks import put, stack, take
 from fedjax_bandits.algorithms import async_linucb
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import RidgeModel
-from fedjax_bandits.kernels.branching import each_where
 from fedjax_bandits.kernels.least_squares import RunningFit, add_row, empty_fit, fit_sums
-from fedjax_bandits.kernels.linalg import inner
 from fedjax_bandits.kernels.reward_split import bounded_prediction, split_reward
-from fedjax_bandits.kernels.stacks import put, stack, take
+from fedjax_bandits.protocols import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
 
 
 class Agent(NamedTuple):

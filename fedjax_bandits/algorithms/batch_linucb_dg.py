@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from fedjax_bandits.algorithms.batch_elimination import BatchElimination, Learner, State
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Problem, Traffic
+from fedjax_bandits.parts.batch_elimination import BatchElimination, Learner, State
+from fedjax_bandits.protocols import Problem, Traffic
 
 
 @component

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from fedjax_bandits import validation
-from fedjax_bandits.algorithms.batch_elimination import (
+from fedjax_bandits.components import component, normalise, static
+from fedjax_bandits.kernels.gossip import chebyshev_gossip
+from fedjax_bandits.parts.batch_elimination import (
     ExpectedGramElimination,
     State,
     paper_constants,
 )
-from fedjax_bandits.algorithms.graphs import Network, network, read_graph
-from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import Arrivals, Problem, Traffic
-from fedjax_bandits.kernels.gossip import chebyshev_gossip
+from fedjax_bandits.parts.graphs import Network, network, read_graph
+from fedjax_bandits.protocols import Arrivals, Problem, Traffic
 
 
 @component

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from fedjax_bandits import validation
-from fedjax_bandits.algorithms.phases import Phase, PhasedElimination, new_phase
+from fedjax_bandits._jax.linalg import inner
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Arrivals, Problem, Traffic
 from fedjax_bandits.kernels.elimination import elimination_mask
 from fedjax_bandits.kernels.least_squares import fit_rows
-from fedjax_bandits.kernels.linalg import inner
 from fedjax_bandits.kernels.sparse_design import sparse_design
+from fedjax_bandits.parts.phases import Phase, PhasedElimination, new_phase
+from fedjax_bandits.protocols import Arrivals, Problem, Traffic
 
 _LONGEST_PHASE = 2.0**31 - 2.0**19  # longer than any run, and within 32 bits
 

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from fedjax_bandits import validation
-from fedjax_bandits.algorithms.batch_elimination import (
+from fedjax_bandits.components import component
+from fedjax_bandits.parts.batch_elimination import (
     ExpectedGramElimination,
     State,
     paper_constants,
 )
-from fedjax_bandits.algorithms.batch_grid import planned_lengths
-from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Problem, Traffic
+from fedjax_bandits.parts.batch_grid import planned_lengths
+from fedjax_bandits.protocols import Problem, Traffic
 
 
 @component

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits.algorithms import learner
-from fedjax_bandits.algorithms.rounds import for_each_offer, update_agents
-from fedjax_bandits.algorithms.server import Server, new_server, no_sums, receive
+from fedjax_bandits._jax.stacks import add, stack
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import RidgeModel, Sums
-from fedjax_bandits.kernels.stacks import add, stack
+from fedjax_bandits.parts import learner
+from fedjax_bandits.parts.rounds import for_each_offer, update_agents
+from fedjax_bandits.parts.server import Server, new_server, no_sums, receive
+from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
 
 
 class Agent(NamedTuple):

@@ -4,8 +4,8 @@ import math
 
 from fedjax_bandits import validation
 from fedjax_bandits.algorithms.linucb import UploadingLearner
-from fedjax_bandits.algorithms.upload_rules import DeterminantRule, UploadRule
 from fedjax_bandits.components import component
+from fedjax_bandits.parts.upload_rules import DeterminantRule, UploadRule
 
 
 @component

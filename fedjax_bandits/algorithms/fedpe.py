@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from fedjax_bandits import validation
-from fedjax_bandits.algorithms.phases import Phase, PhasedElimination, new_phase
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import einsum, inner
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Problem, Traffic, likeliest_sets
-from fedjax_bandits.kernels import control
 from fedjax_bandits.kernels.federated_design import per_arm_design, shared_design
 from fedjax_bandits.kernels.least_squares import fit_rows
-from fedjax_bandits.kernels.linalg import einsum, inner
+from fedjax_bandits.parts.phases import Phase, PhasedElimination, new_phase
+from fedjax_bandits.protocols import Problem, Traffic, likeliest_sets
 
 
 class State(NamedTuple):

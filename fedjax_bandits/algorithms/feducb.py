@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits.algorithms.learner import SelfNormalized
-from fedjax_bandits.algorithms.noisy_sync import Noise, NoisyLearner, State
+from fedjax_bandits._jax import control
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Problem, Pull, Traffic
-from fedjax_bandits.kernels import control
+from fedjax_bandits.parts.learner import SelfNormalized
+from fedjax_bandits.parts.noisy_sync import Noise, NoisyLearner, State
+from fedjax_bandits.protocols import Problem, Pull, Traffic
 
 
 @component

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits.algorithms import learner
-from fedjax_bandits.algorithms.server import Server, new_server, no_sums, receive
-from fedjax_bandits.algorithms.upload_rules import DeterminantRule, Unsent, UploadRule
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.stacks import add, stack, take, zeros_like
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
-from fedjax_bandits.kernels import RidgeModel, Sums, control
-from fedjax_bandits.kernels.stacks import add, stack, take, zeros_like
+from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.parts import learner
+from fedjax_bandits.parts.server import Server, new_server, no_sums, receive
+from fedjax_bandits.parts.upload_rules import DeterminantRule, Unsent, UploadRule
+from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
 
 
 class Agent(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull
 from fedjax_bandits.kernels.choice import best_arm
+from fedjax_bandits.protocols import Algorithm, Arrivals, Offer, Problem, Pull
 
 
 @component

@@ -3,12 +3,12 @@
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import kernels
-from fedjax_bandits.algorithms.learner import RidgeLearner, learn, model_of
-from fedjax_bandits.algorithms.server import prior_models
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import RidgeModel
-from fedjax_bandits.kernels.stacks import take
+from fedjax_bandits.parts.learner import RidgeLearner, learn, model_of
+from fedjax_bandits.parts.server import prior_models
+from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
 
 
 @component

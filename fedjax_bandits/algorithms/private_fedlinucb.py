@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import validation
-from fedjax_bandits.algorithms.learner import SelfNormalized
-from fedjax_bandits.algorithms.noisy_sync import Noise, NoisyLearner, State
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Offer, Problem, Pull, Traffic
 from fedjax_bandits.kernels import privacy
+from fedjax_bandits.parts.learner import SelfNormalized
+from fedjax_bandits.parts.noisy_sync import Noise, NoisyLearner, State
+from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
 
 
 @component

@@ -5,7 +5,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import kernels
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Algorithm, Offer, Problem, Pull
+from fedjax_bandits.protocols import Algorithm, Offer, Problem, Pull
 
 
 @component

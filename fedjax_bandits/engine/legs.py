@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from fedjax_bandits._jax import control, random
+from fedjax_bandits._jax.fusing import fused
+from fedjax_bandits._jax.linalg import on_cpu, once
 from fedjax_bandits.engine.world import Keys, Slots, in_working_precision
-from fedjax_bandits.interfaces import Arrivals, Problem
-from fedjax_bandits.kernels import control, random
-from fedjax_bandits.kernels.fusing import fused
-from fedjax_bandits.kernels.linalg import on_cpu, once
+from fedjax_bandits.protocols import Arrivals, Problem
 
 NEVER = np.int32(2**31 - 1)
 

@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import on_cpu
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.engine.legs import NEVER, Leg, Schedule, block_rounds
 from fedjax_bandits.engine.totals import Total, extend
 from fedjax_bandits.engine.turns import Played, Scores
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.linalg import on_cpu
-from fedjax_bandits.kernels.stacks import take
 
 
 class Standing(NamedTuple):

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from fedjax_bandits._jax import control, random
+from fedjax_bandits._jax.branching import any_run
+from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.engine.legs import NEVER, Leg, draw_schedule, fitted_capacity, leg_length
 from fedjax_bandits.engine.reports import Curves, Standing, first_standing, tally
 from fedjax_bandits.engine.rounds import play_rounds
@@ -25,10 +28,7 @@ from fedjax_bandits.engine.totals import (
 from fedjax_bandits.engine.turns import first_state
 from fedjax_bandits.engine.world import draw_seeded, in_working_precision, make_world
 from fedjax_bandits.fingerprints import code_of
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
-from fedjax_bandits.kernels import control, random
-from fedjax_bandits.kernels.branching import any_run
-from fedjax_bandits.kernels.stacks import stack
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 
 _FEWEST_PULLS_TO_STRETCH = 1024  # in a shorter run, a second way to play only adds compiling
 _WAYS = (play_rounds, play_stretches)

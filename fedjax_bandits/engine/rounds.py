@@ -8,6 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.branching import any_run
+from fedjax_bandits._jax.fusing import fused
+from fedjax_bandits._jax.stacks import put, take, take_set
 from fedjax_bandits.engine.legs import Leg, block_rounds, power_of_two
 from fedjax_bandits.engine.turns import (
     Played,
@@ -19,11 +23,7 @@ from fedjax_bandits.engine.turns import (
     score,
 )
 from fedjax_bandits.engine.world import Slots, World, draw_offers
-from fedjax_bandits.interfaces import Algorithm, Draw, Offer
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.branching import any_run
-from fedjax_bandits.kernels.fusing import fused
-from fedjax_bandits.kernels.stacks import put, take, take_set
+from fedjax_bandits.protocols import Algorithm, Draw, Offer
 
 _CHUNK_NUMBERS = 2**14  # in the features that are drawn at once: they should stay in the cache
 

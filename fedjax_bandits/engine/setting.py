@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import control, random
 from fedjax_bandits.engine.world import draw_seeded, make_world
 from fedjax_bandits.fingerprints import code_of
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
-from fedjax_bandits.kernels import control, random
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment, Problem
 
 _MOST_PULLS = 2**31 - 2**20  # pulls are indexed in 32 bits, and the last leg may overhang
 

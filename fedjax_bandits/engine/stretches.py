@@ -14,6 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.branching import any_run
+from fedjax_bandits._jax.fusing import fused
+from fedjax_bandits._jax.linalg import on_cpu
+from fedjax_bandits._jax.stacks import put, put_inside, take
 from fedjax_bandits.engine.legs import NEVER, Leg, running_count
 from fedjax_bandits.engine.turns import (
     Played,
@@ -26,12 +31,7 @@ from fedjax_bandits.engine.turns import (
     score,
 )
 from fedjax_bandits.engine.world import Slots, World, draw_offers
-from fedjax_bandits.interfaces import Algorithm, Problem, Pull, written_for
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.branching import any_run
-from fedjax_bandits.kernels.fusing import fused
-from fedjax_bandits.kernels.linalg import on_cpu
-from fedjax_bandits.kernels.stacks import put, put_inside, take
+from fedjax_bandits.protocols import Algorithm, Problem, Pull, written_for
 
 _CPU_TURNS, _ACCELERATOR_TURNS = 24, 64  # longer stretches waste more, but take fewer steps
 _MOST_NUMBERS = 2**19  # in the features of one stretch

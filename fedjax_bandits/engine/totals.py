@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
-from fedjax_bandits.interfaces import Algorithm, Problem, Traffic, whole
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.linalg import on_cpu
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import on_cpu
+from fedjax_bandits.protocols import Algorithm, Problem, Traffic, whole
 
 _LOW_BITS = 24
 _LOW_MASK = 2**_LOW_BITS - 1

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from fedjax_bandits._jax.branching import when, when_row
+from fedjax_bandits._jax.linalg import once
+from fedjax_bandits._jax.stacks import put, stack, take
 from fedjax_bandits.engine.legs import NEVER, Leg
 from fedjax_bandits.engine.totals import Ledger, charge, empty_ledger, normalised
 from fedjax_bandits.engine.world import Slots, World, best_mean
-from fedjax_bandits.interfaces import Algorithm, Draw, Offer, Problem, Pull, Traffic
-from fedjax_bandits.kernels.branching import when, when_row
-from fedjax_bandits.kernels.linalg import once
-from fedjax_bandits.kernels.stacks import put, stack, take
+from fedjax_bandits.protocols import Algorithm, Draw, Offer, Problem, Pull, Traffic
 
 
 class Scores(NamedTuple):

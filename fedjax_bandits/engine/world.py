@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from fedjax_bandits.interfaces import Arrivals, Draw, Environment, Offer, Problem, written_for
-from fedjax_bandits.kernels import control, random
+from fedjax_bandits._jax import control, random
 from fedjax_bandits.kernels.choice import highest
+from fedjax_bandits.protocols import Arrivals, Draw, Environment, Offer, Problem, written_for
 
 Tree = TypeVar("Tree")
 

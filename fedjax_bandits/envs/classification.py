@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float32, Int, Int32, PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import random
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.envs import columns, tables
-from fedjax_bandits.interfaces import Draw, Environment
-from fedjax_bandits.kernels import random
+from fedjax_bandits.data import columns, tables
+from fedjax_bandits.protocols import Draw, Environment
 
 MAX_CLASSES = 1000
 

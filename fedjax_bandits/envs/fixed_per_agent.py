@@ -4,12 +4,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.linalg import inner
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.components import component, static
 from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance, unit_vectors
-from fedjax_bandits.interfaces import CompactProbabilities, Draw
-from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.linalg import inner
-from fedjax_bandits.kernels.stacks import take
+from fedjax_bandits.protocols import CompactProbabilities, Draw
 
 
 @component

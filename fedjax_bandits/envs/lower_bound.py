@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import random
 from fedjax_bandits.components import component, static
 from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance
-from fedjax_bandits.kernels import random
 
 
 @component

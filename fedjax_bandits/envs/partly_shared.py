@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import control, random
+from fedjax_bandits._jax.linalg import inner
+from fedjax_bandits._jax.stacks import stack, take
 from fedjax_bandits.components import component, static
 from fedjax_bandits.envs.pool import unit_vectors
-from fedjax_bandits.interfaces import Draw, Environment
-from fedjax_bandits.kernels import control, random
-from fedjax_bandits.kernels.linalg import inner
-from fedjax_bandits.kernels.stacks import stack, take
+from fedjax_bandits.protocols import Draw, Environment
 
 
 class Instance(NamedTuple):

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.linalg import inner
+from fedjax_bandits._jax.stacks import take, take_set
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import CompactProbabilities, DecisionPool, Draw, Environment
-from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.linalg import inner
-from fedjax_bandits.kernels.stacks import take, take_set
+from fedjax_bandits.protocols import CompactProbabilities, DecisionPool, Draw, Environment
 
 
 class PoolInstance(NamedTuple):

@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Int32, PRNGKeyArray, UInt32
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import control, random
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.envs import columns, factorisation, tables
-from fedjax_bandits.interfaces import Draw, Environment
-from fedjax_bandits.kernels import control, random
+from fedjax_bandits.data import columns, tables
+from fedjax_bandits.envs import factorisation
+from fedjax_bandits.protocols import Draw, Environment
 
 MAX_RATINGS = 5_000_000
 MAX_ARMS = 1000

@@ -8,7 +8,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import Draw, Environment
+from fedjax_bandits.protocols import Draw, Environment
 
 
 @component

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from fedjax_bandits import validation
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.linalg import WRITTEN_OUT, inner, on_cpu, once
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import Draw, Environment
-from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.linalg import WRITTEN_OUT, inner, on_cpu, once
+from fedjax_bandits.protocols import Draw, Environment
 
 _MANY_PULLS = 16
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import fedjax_bandits as fb
-from fedjax_bandits.algorithms.graphs import network
 from fedjax_bandits.experiments.panels import legend_below, new_panels
 from fedjax_bandits.experiments.reproduction import Outputs, Reproduction, Simulate
+from fedjax_bandits.parts.graphs import network
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

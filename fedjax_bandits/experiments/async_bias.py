@@ -14,9 +14,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 import fedjax_bandits as fb
 from fedjax_bandits import validation
+from fedjax_bandits._jax import random
 from fedjax_bandits.experiments.panels import legend_below, new_panels
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
-from fedjax_bandits.kernels import random
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

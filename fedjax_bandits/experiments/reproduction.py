@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,7 +4,7 @@ Each is written for one agent and one run; `vmap` adds the rest. They import not
 this package, and work in the precision of their inputs.
 """
 
-from fedjax_bandits.kernels.branching import when
+from fedjax_bandits._jax.branching import when
 from fedjax_bandits.kernels.choice import best_arm
 from fedjax_bandits.kernels.confidence import (
     optimistic_scores,

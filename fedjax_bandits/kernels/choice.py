@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
-from fedjax_bandits.kernels.linalg import on_cpu
+from fedjax_bandits._jax.linalg import on_cpu
 
 TIE_TOLERANCE = 1e-6
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from fedjax_bandits.kernels import control
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import UNROLLED, inner, matmul
+from fedjax_bandits._jax.stacks import put, take
 from fedjax_bandits.kernels.choice import TIE_TOLERANCE, highest
-from fedjax_bandits.kernels.linalg import UNROLLED, inner, matmul
 from fedjax_bandits.kernels.ridge import RidgeModel
-from fedjax_bandits.kernels.stacks import put, take
 
 _MARGIN = 10 * TIE_TOLERANCE  # an arm that is ruled out must not tie, however the bound rounds
 

@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.linalg import einsum
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import einsum
 
 ITERATIONS = 200
 

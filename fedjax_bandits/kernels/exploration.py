@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from fedjax_bandits.kernels import control
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import einsum, inverse_factor
 from fedjax_bandits.kernels.confidence import squared_widths
 from fedjax_bandits.kernels.design import design_gram
-from fedjax_bandits.kernels.linalg import einsum, inverse_factor
 
 
 class SoftmaxMixture(NamedTuple):

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from fedjax_bandits.kernels import control
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import einsum, inner, matmul
 from fedjax_bandits.kernels.least_squares import fit_rows
-from fedjax_bandits.kernels.linalg import einsum, inner, matmul
 
 _SLACK = 0.1
 _MOST_SWEEPS = 10

@@ -4,8 +4,8 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.linalg import matmul
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import matmul
 
 
 def mixing_matrix(adjacency: Shaped[Array, "agents agents"]) -> Float[Array, "agents agents"]:

@@ -6,7 +6,7 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from fedjax_bandits.kernels.linalg import inner, matmul
+from fedjax_bandits._jax.linalg import inner, matmul
 from fedjax_bandits.kernels.ridge import Sums
 
 # A direction with less than this share of the largest singular value counts as unseen.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.linalg import inner
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import inner
 
 _MOST_ALTERNATIONS = 100
 

@@ -10,7 +10,7 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from fedjax_bandits.kernels.linalg import inner, inverse_factor
+from fedjax_bandits._jax.linalg import inner, inverse_factor
 from fedjax_bandits.kernels.trigger import grown_factor
 
 

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from fedjax_bandits.kernels import control
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import inner
 from fedjax_bandits.kernels.confidence import squared_widths
 from fedjax_bandits.kernels.least_squares import NEGLIGIBLE, fit_rows
-from fedjax_bandits.kernels.linalg import inner
 
 _STEPS_PER_DIMENSION = 10
 

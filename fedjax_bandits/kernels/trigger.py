@@ -4,7 +4,7 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from fedjax_bandits.kernels.linalg import cholesky_solve, matmul
+from fedjax_bandits._jax.linalg import cholesky_solve, matmul
 
 TIE_MARGIN = 1e-5
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fedjax_bandits.interfaces import DIRECTIONS
+from fedjax_bandits.protocols import DIRECTIONS
 from fedjax_bandits.results.settings import RUN_SETTINGS, TEXT_AXIS, strict_json, with_settings
 from fedjax_bandits.version import installed_versions
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from fedjax_bandits import validation
-from fedjax_bandits.interfaces import DIRECTIONS
+from fedjax_bandits.protocols import DIRECTIONS
 from fedjax_bandits.results.figure import ResultFigure
 from fedjax_bandits.results.lines import sweep_lines
 from fedjax_bandits.results.runs import COSTS, METRICS, agents, curves, estimate, families

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from fedjax_bandits.kernels import control
+from fedjax_bandits._jax import control
 from fedjax_bandits.simulation.devices import BY_RUN, SHARED, Devices
 from fedjax_bandits.simulation.process import is_debugging
 from fedjax_bandits.simulation.programs import Program

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedjax_bandits import validation
 from fedjax_bandits.engine.setting import check_setting, recorded_rounds
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment, Problem
 from fedjax_bandits.simulation import memory
 from fedjax_bandits.simulation.settings import describe, difference
 

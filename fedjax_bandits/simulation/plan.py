@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from fedjax_bandits._jax import control, fusing
 from fedjax_bandits.engine import legs
 from fedjax_bandits.engine.reports import first_standing
 from fedjax_bandits.engine.setting import may_repeat
 from fedjax_bandits.engine.stretches import stretch_turns
 from fedjax_bandits.fingerprints import code_of
-from fedjax_bandits.kernels import control, fusing
 from fedjax_bandits.simulation import memory, programs
 from fedjax_bandits.simulation.compiler import Compiled, Compiler
 from fedjax_bandits.simulation.devices import SHARED, Devices

@@ -12,7 +12,7 @@ import jax
 import threadpoolctl
 from jax.experimental.compilation_cache import compilation_cache
 
-from fedjax_bandits.kernels import control
+from fedjax_bandits._jax import control
 
 _CONTEXTS = [value for value in vars(jax).values() if isinstance(value, type(jax.debug_nans))]
 

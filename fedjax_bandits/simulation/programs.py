@@ -14,14 +14,14 @@ import jax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
+from fedjax_bandits._jax import fusing, random
 from fedjax_bandits.engine import legs, reports
 from fedjax_bandits.engine.rounds import play_rounds
 from fedjax_bandits.engine.stretches import play_stretches
 from fedjax_bandits.engine.totals import Ledger, ledger_per_pull
 from fedjax_bandits.engine.turns import Played, first_state
 from fedjax_bandits.engine.world import Seeded, World, draw_seeded, in_working_precision, make_world
-from fedjax_bandits.interfaces import Arrivals, Environment
-from fedjax_bandits.kernels import fusing, random
+from fedjax_bandits.protocols import Arrivals, Environment
 from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 
 

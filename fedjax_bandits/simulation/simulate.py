@@ -13,8 +13,8 @@ import tqdm
 
 from fedjax_bandits import validation
 from fedjax_bandits.engine.totals import traffic_curves
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
 from fedjax_bandits.kernels.health import RISK_LIMIT
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 from fedjax_bandits.simulation.checkpoint import Checkpoint
 from fedjax_bandits.simulation.job import Job, make_job
 from fedjax_bandits.simulation.runner import Runner

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from fedjax_bandits import validation
-from fedjax_bandits.interfaces import Algorithm
+from fedjax_bandits.protocols import Algorithm
 from fedjax_bandits.results.labels import entry_label, is_array, value_labels
 
 

@@ -10,10 +10,10 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import fedjax_bandits as fb
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.linalg import inner
 from fedjax_bandits.envs.pool import PoolInstance
-from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.linalg import inner
-from tests.kernels.forms import forms_for
+from tests._jax.forms import forms_for
 
 NAMES = [
     name

@@ -4,7 +4,7 @@ import pytest
 
 import fedjax_bandits as fb
 from fedjax_bandits.algorithms.most_popular import MostPopular
-from fedjax_bandits.interfaces import Draw, Environment
+from fedjax_bandits.protocols import Draw, Environment
 
 
 @fb.component

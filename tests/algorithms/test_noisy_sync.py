@@ -11,7 +11,7 @@ import pytest
 from scipy import optimize
 
 import fedjax_bandits as fb
-from fedjax_bandits.kernels import random
+from fedjax_bandits._jax import random
 
 AGENTS, ARMS, DIM, ROUNDS = 3, 5, 2, 300
 EYE = np.eye(DIM)

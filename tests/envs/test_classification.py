@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedjax_bandits.envs import columns
+from fedjax_bandits.data import columns
 from fedjax_bandits.envs.classification import Classification
 
 ROWS = 60

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedjax_bandits.algorithms.graphs import network, read_graph
 from fedjax_bandits.kernels.gossip import chebyshev_gossip, mixing_matrix, second_eigenvalue
+from fedjax_bandits.parts.graphs import network, read_graph
 from tests.algorithms import plain_batches as plain
 
 gossip = jax.jit(chebyshev_gossip)

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.linalg import on_cpu
-from fedjax_bandits.kernels.stacks import put, put_inside, stack, take
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import on_cpu
+from fedjax_bandits._jax.stacks import put, put_inside, stack, take
 
 State = TypeVar("State")
 Rows = TypeVar("Rows")

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.stats
 
-from fedjax_bandits.kernels import random
+from fedjax_bandits._jax import random
 
 
 def many(draw, count=4000):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fedjax_bandits as fb
-from fedjax_bandits.algorithms.graphs import network, read_graph
+from fedjax_bandits.parts.graphs import network, read_graph
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from fedjax_bandits.interfaces import Offer, Problem, Pull
-from fedjax_bandits.kernels.stacks import put_inside, take
+from fedjax_bandits._jax.stacks import put_inside, take
+from fedjax_bandits.protocols import Offer, Problem, Pull
 
 Agents = TypeVar("Agents")
 

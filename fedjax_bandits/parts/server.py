@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from fedjax_bandits import kernels
-from fedjax_bandits.interfaces import Problem
+from fedjax_bandits._jax.branching import each_where
+from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.kernels import RidgeModel, Sums
-from fedjax_bandits.kernels.branching import each_where
-from fedjax_bandits.kernels.stacks import stack
+from fedjax_bandits.protocols import Problem
 
 
 class Server(NamedTuple):

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fedjax_bandits import validation
-from fedjax_bandits.envs import columns
-from fedjax_bandits.envs.columns import Column
+from fedjax_bandits.data import columns
+from fedjax_bandits.data.columns import Column
 
 MAX_BYTES = 128_000_000
 

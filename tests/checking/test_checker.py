@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fedjax_bandits as fb
-from fedjax_bandits.simulation.checker import check_algorithm
+from fedjax_bandits.checking.checker import check_algorithm
 
 
 class Tally(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedjax_bandits.envs import tables
+from fedjax_bandits.data import tables
 from fedjax_bandits.envs.classification import Classification
 
 HEADER = "size,count,colour,label\n"

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float32, Int32, PRNGKeyArray, UInt32
 
-from fedjax_bandits.kernels.linalg import on_cpu, once
+from fedjax_bandits._jax.linalg import on_cpu, once
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA

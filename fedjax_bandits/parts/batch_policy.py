@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from fedjax_bandits.interfaces import DecisionPool, Offer, Problem, set_shares
-from fedjax_bandits.kernels import RidgeModel, control, exploration, random, squared_widths
+from fedjax_bandits._jax import control, random
+from fedjax_bandits._jax.linalg import inner
+from fedjax_bandits._jax.stacks import take
+from fedjax_bandits.kernels import RidgeModel, exploration, squared_widths
 from fedjax_bandits.kernels.design import ITERATIONS, design_gram, g_optimal_design
 from fedjax_bandits.kernels.elimination import elimination_mask, intersect_survivors
-from fedjax_bandits.kernels.linalg import inner
-from fedjax_bandits.kernels.stacks import take
+from fedjax_bandits.protocols import DecisionPool, Offer, Problem, set_shares
 
 _CHUNK = 256  # sets sampled at once, so that memory does not grow with the sample
 

@@ -5,7 +5,7 @@ from unittest import mock
 
 import jax
 
-from fedjax_bandits.kernels import linalg
+from fedjax_bandits._jax import linalg
 
 
 @contextlib.contextmanager

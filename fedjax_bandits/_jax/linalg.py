@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fedjax_bandits.kernels import control
-from fedjax_bandits.kernels.fusing import is_fusing
-from fedjax_bandits.kernels.stacks import put, take
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.fusing import is_fusing
+from fedjax_bandits._jax.stacks import put, take
 
 matmul = functools.partial(jnp.matmul, precision="highest")
 einsum = functools.partial(jnp.einsum, precision="highest")

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fedjax_bandits.kernels import branching
+from fedjax_bandits._jax import branching
 
 DUE = np.random.default_rng(0).random((3, 100)) < 0.6
 

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits.algorithms.batch_grid import Batch, batch_grid
-from fedjax_bandits.algorithms.batch_policy import Evidence, PoolPolicy, Sample, SampledPolicy
-from fedjax_bandits.algorithms.rounds import OFFER_AXES, over_stretch
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.stacks import put, stack, take, zeros_like
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
-from fedjax_bandits.kernels import RidgeModel, Sums, random
-from fedjax_bandits.kernels.stacks import put, stack, take, zeros_like
+from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.parts.batch_grid import Batch, batch_grid
+from fedjax_bandits.parts.batch_policy import Evidence, PoolPolicy, Sample, SampledPolicy
+from fedjax_bandits.parts.rounds import OFFER_AXES, over_stretch
+from fedjax_bandits.protocols import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
 
 
 class Learner(NamedTuple):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedjax_bandits.algorithms.batch_grid import batch_grid, planned_lengths
+from fedjax_bandits.parts.batch_grid import batch_grid, planned_lengths
 
 
 @pytest.mark.parametrize(

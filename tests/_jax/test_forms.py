@@ -1,7 +1,7 @@
 import jax
 
-from fedjax_bandits.kernels.linalg import on_cpu
-from tests.kernels.forms import forms_for
+from fedjax_bandits._jax.linalg import on_cpu
+from tests._jax.forms import forms_for
 
 
 def test_no_trace_outlives_a_change_of_forms():

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from fedjax_bandits.algorithms.rounds import over_stretch
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
-from fedjax_bandits.kernels import control
+from fedjax_bandits._jax import control
+from fedjax_bandits.parts.rounds import over_stretch
+from fedjax_bandits.protocols import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
 
 
 class Phase(NamedTuple):

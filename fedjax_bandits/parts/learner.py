@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool
 
 from fedjax_bandits import kernels, validation
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.branching import each_where
+from fedjax_bandits._jax.linalg import WRITTEN_OUT, matmul, on_cpu, once
+from fedjax_bandits._jax.stacks import add, put, take
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Algorithm, Offer, Problem, Pull
-from fedjax_bandits.kernels import RidgeModel, Sums, random
-from fedjax_bandits.kernels.branching import each_where
+from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.kernels.choice import best_arms
 from fedjax_bandits.kernels.confidence import fitted_scores, screened_scores
-from fedjax_bandits.kernels.linalg import WRITTEN_OUT, matmul, on_cpu, once
-from fedjax_bandits.kernels.stacks import add, put, take
+from fedjax_bandits.protocols import Algorithm, Offer, Problem, Pull
 
 _SCREENED_SIZE = 16  # with fewer arms or features, all widths cost less than ruling some out
 

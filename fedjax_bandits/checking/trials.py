@@ -19,7 +19,7 @@ from fedjax_bandits.engine.legs import Leg, Schedule, block_rounds, draw_schedul
 from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.engine.world import World, draw_seeded, make_world
 from fedjax_bandits.envs.pool import GivenPool, PoolInstance
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Draw, Environment
+from fedjax_bandits.protocols import Algorithm, Arrivals, Draw, Environment
 
 _ROUNDS = 120
 _AGENTS, _DIM, _ARMS, _SETS = 3, 4, 7, 9

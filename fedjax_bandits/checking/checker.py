@@ -9,22 +9,22 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import validation
-from fedjax_bandits.engine.legs import NEVER
-from fedjax_bandits.engine.rollout import Rollout, rollout
-from fedjax_bandits.engine.setting import may_repeat, stray_arrivals
-from fedjax_bandits.engine.turns import make_pull
-from fedjax_bandits.engine.world import draw_offers, in_working_precision
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
-from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.stacks import take
-from fedjax_bandits.simulation.contract import (
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.stacks import take
+from fedjax_bandits.checking.contract import (
     check_contract,
     first_line,
     first_turn,
     named_leaves,
     place_of,
 )
-from fedjax_bandits.simulation.trials import Trial, trials_for
+from fedjax_bandits.checking.trials import Trial, trials_for
+from fedjax_bandits.engine.legs import NEVER
+from fedjax_bandits.engine.rollout import Rollout, rollout
+from fedjax_bandits.engine.setting import may_repeat, stray_arrivals
+from fedjax_bandits.engine.turns import make_pull
+from fedjax_bandits.engine.world import draw_offers, in_working_precision
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 
 _SEEDS = 3
 

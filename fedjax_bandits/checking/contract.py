@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.stacks import take
+from fedjax_bandits.checking.trials import Trial
 from fedjax_bandits.engine.turns import make_pull
 from fedjax_bandits.engine.world import World, draw_offers, in_working_precision
-from fedjax_bandits.interfaces import Algorithm, Offer, Problem, Traffic
-from fedjax_bandits.kernels import random
-from fedjax_bandits.kernels.stacks import take
-from fedjax_bandits.simulation.trials import Trial
+from fedjax_bandits.protocols import Algorithm, Offer, Problem, Traffic
 
 _LIBRARIES = (
     sysconfig.get_path("purelib"),

@@ -1,0 +1,1 @@
+"""Plumbing: branches under `vmap`, stacks, full-precision products and counter-based draws."""

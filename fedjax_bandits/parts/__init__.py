@@ -1,0 +1,1 @@
+"""What algorithms are made of: choices, models, servers, triggers and batch plans."""

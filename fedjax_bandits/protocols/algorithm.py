@@ -1,0 +1,105 @@
+"""The interface of an algorithm, and what it sees of a pull."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
+
+from fedjax_bandits.protocols.arrivals import Arrivals
+from fedjax_bandits.protocols.problem import Problem
+from fedjax_bandits.protocols.traffic import Traffic
+
+
+class Offer(NamedTuple):
+    """What an agent sees before it chooses."""
+
+    round: Int[Array, ""]  # counted from 1
+    agent: Int[Array, "*width"]
+    features: Float[Array, "*width arms dim"]
+    available: Bool[Array, "*width arms"]
+    bits: UInt32[Array, "*width"]  # one random word, to break ties or sample an arm
+    key: PRNGKeyArray  # for more randomness, one key a pull
+    info: dict[str, Array]
+
+
+class Pull(NamedTuple):
+    """What an agent did and got. An empty slot is not `active`, and has zero data."""
+
+    round: Int[Array, ""]
+    agent: Int[Array, "*width"]
+    active: Bool[Array, "*width"]
+    arm: Int[Array, "*width"]
+    features: Float[Array, "*width dim"]
+    reward: Float[Array, "*width"]
+    offer: Offer
+
+
+def written_for(part: Any, shortcut: str, *methods: str) -> bool:
+    """Tell whether `shortcut` still stands for `methods`, or a subclass has since changed one."""
+    owner = next(cls for cls in type(part).__mro__ if shortcut in vars(cls))
+    return all(getattr(type(part), name) is getattr(owner, name, None) for name in methods)
+
+
+class Algorithm(abc.ABC):
+    """How agents choose and talk. Subclass it under `@component`; `check_algorithm` tests it.
+
+    Attributes:
+        simultaneous: A round's agents act at once, so offers and pulls have a leading axis of
+            `problem.width`. Otherwise they act in turn, and each call is for one agent.
+        pairwise: An exchange touches only the acting agent and the server. The state is then a
+            named tuple with a stacked field `agents`, and `communicate` gets and returns it
+            with that field cut to the agent's row, so its cost does not grow with the agents.
+    """
+
+    simultaneous: ClassVar[bool] = False
+    pairwise: ClassVar[bool] = False
+
+    def check(self, problem: Problem, arrivals: Arrivals) -> None:  # noqa: B027
+        """Raise a `ValueError` if this cannot run. `problem` holds shapes, but no values."""
+
+    @abc.abstractmethod
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
+        """Return the state: a pytree whose shapes and dtypes never change."""
+
+    @abc.abstractmethod
+    def choose(self, problem: Problem, state: Any, offer: Offer) -> Int[Array, "*width"]:
+        """Return an available arm. Anything else, such as -1, marks the run as failed."""
+
+    @abc.abstractmethod
+    def observe(self, problem: Problem, state: Any, pull: Pull) -> tuple[Any, ArrayLike]:
+        """Take in the rewards. Return the state, and whether `communicate` may be due."""
+
+    def communicate(self, problem: Problem, state: Any, pull: Pull) -> tuple[Any, Traffic]:
+        """Do the rare, costly step, only when due. It may decline and send nothing."""
+        return state, Traffic.of()
+
+    def traffic_per_pull(self, problem: Problem) -> Traffic:
+        """Return what is sent on every pull, apart from `communicate`."""
+        return Traffic.of()
+
+    def rounding_risk(self, problem: Problem, state: Any) -> Float[Array, ""]:
+        """Estimate the relative rounding error. Above 0.01 warns; NaN fails the run."""
+        return jnp.zeros(())
+
+    def warnings_for(self, problem: Problem, state: Any) -> dict[str, ArrayLike]:
+        """Return messages for `simulate` to warn with, and whether each applies to this run."""
+        return {}
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        """Say whether choices depend on nothing that was observed since the last exchange.
+
+        A `pairwise` or `simultaneous` algorithm is then played many turns at once. `observe` must
+        also take such a stretch: a pull whose fields have one more leading axis, but for a
+        pairwise `agent`. It returns the state after all of them, and for each whether an exchange
+        may be due if none came before. `rounding_risk` should not fall as a run goes on.
+        """
+        return False
+
+    def choose_many(
+        self, problem: Problem, state: Any, offers: Offer
+    ) -> Int[Array, "turns *width"]:
+        """Return what `choose` would for each turn of a stretch. Replace it only for speed."""
+        axes = Offer(0, None if self.pairwise else 0, *[0] * 5)  # type: ignore[arg-type]
+        return jax.vmap(lambda offer: self.choose(problem, state, offer), (axes,))(offers)

@@ -1,0 +1,72 @@
+"""The interface of arms and rewards."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from fedjax_bandits._jax import control
+from fedjax_bandits.protocols.problem import DecisionPool
+
+
+class Draw(NamedTuple):
+    """All that the environment decides about one pull. Only the driver sees it whole."""
+
+    features: Float[Array, "arms dim"]
+    means: Float[Array, " arms"]
+    rewards: Float[Array, " arms"]
+    available: Bool[Array, " arms"] | None = None  # None: every arm
+    info: dict[str, Array] | None = None  # public extras, such as a pool's "set" index
+
+
+class Environment(abc.ABC):
+    """Arms and rewards. Subclass it under `@component`.
+
+    The number of arms and the dimension are those of the features that `draw` returns.
+    """
+
+    @property
+    def per_arm(self) -> bool:
+        """Whether each arm has its own parameter, so that learners keep one model for each."""
+        return False
+
+    def check(self, agents: int, pulls: int) -> None:  # noqa: B027
+        """Raise a `ValueError` if this cannot serve `agents` agents for up to `pulls` pulls."""
+
+    def init(self, key: PRNGKeyArray, agents: int) -> Any:
+        """Draw this seed's instance, such as theta or a shuffle, in 32 bits."""
+        return None
+
+    @abc.abstractmethod
+    def draw(
+        self, instance: Any, key: PRNGKeyArray, pull: Int[Array, ""], agent: Int[Array, ""]
+    ) -> Draw:
+        """Return the pull with index `pull`, from 0. `key` is the same for all pulls of a run."""
+
+    def draw_many(
+        self,
+        instance: Any,
+        key: PRNGKeyArray,
+        pulls: Int[Array, " pulls"],
+        agents: Int[Array, " pulls"],
+    ) -> Draw:
+        """Return what `draw` would for each pull of a stretch. Replace it only for speed."""
+        return control.each(
+            lambda pull, agent: self.draw(instance, key, pull, agent), pulls, agents
+        )
+
+    def pool(self, instance: Any, agents: int) -> DecisionPool | None:
+        """Return the distribution of decision sets if it is finite; `info["set"]` indexes it."""
+        return None
+
+    def pool_means(self, instance: Any) -> Float[Array, "agents sets arms"] | None:
+        """Return the means of the pool's sets, if every draw has just its set's arms and means.
+
+        One row may stand for all agents. It is only for speed: both are then looked up.
+        """
+        return None
+
+    def set_sampler(self, instance: Any) -> Callable[[PRNGKeyArray], Array] | None:
+        """Return a `jax.tree_util.Partial` that samples one decision set, if there is no pool."""
+        return None

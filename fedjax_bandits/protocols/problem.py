@@ -1,0 +1,88 @@
+"""What the agents know in advance."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from fedjax_bandits.components import component, static
+
+
+@component
+class CompactProbabilities:
+    """A pool's `[agents, sets]` probabilities, in memory that does not grow with the agents."""
+
+    row: Float[Array, " sets"]  # that of every agent, or their mean if each has its own set
+    agents: int = static()
+    own_sets: bool = static(default=False)  # agent i always meets set i
+
+    def expand(self) -> Any:
+        shape, dtype = (self.agents, *self.row.shape), self.row.dtype
+        if isinstance(self.row, jax.ShapeDtypeStruct):  # as `Algorithm.check` sees it
+            return jax.ShapeDtypeStruct(shape, dtype)
+        if self.own_sets:
+            return jnp.eye(self.agents, dtype=dtype)
+        return jnp.broadcast_to(self.row, shape)
+
+
+class _ExpandedWhenRead:
+    """A field that may keep `CompactProbabilities`, and always gives an array."""
+
+    def __get__(self, pool: Any, owner: type) -> Any:
+        if pool is None:
+            raise AttributeError("probabilities")  # tells `dataclass` that there is no default
+        kept = vars(pool)["probabilities"]
+        return kept.expand() if isinstance(kept, CompactProbabilities) else kept
+
+    def __set__(self, pool: Any, value: Any) -> None:
+        vars(pool)["probabilities"] = value
+
+
+@component
+class DecisionPool:
+    """A finite distribution over decision sets, known to every agent."""
+
+    features: Float[Array, "sets arms dim"]
+    available: Bool[Array, "sets arms"]
+    probabilities: _ExpandedWhenRead = _ExpandedWhenRead()  # an array, [agents, sets]
+    fixed: bool = static(default=False)  # each agent always meets the same set
+
+
+def set_shares(pool: DecisionPool) -> Float[Array, " sets"]:
+    """Return the agents' mean distribution over the sets."""
+    kept = vars(pool)["probabilities"]
+    if isinstance(kept, CompactProbabilities) and kept.own_sets:
+        return kept.row
+    return jnp.mean(pool.probabilities, axis=0)
+
+
+def likeliest_sets(pool: DecisionPool) -> Int[Array, " agents"]:
+    """Return the set that each agent meets most often, which in a fixed pool is its only one."""
+    kept = vars(pool)["probabilities"]
+    if isinstance(kept, CompactProbabilities) and kept.own_sets:
+        return jnp.arange(kept.agents)
+    return jnp.argmax(pool.probabilities, axis=1)
+
+
+@component
+class Problem:
+    """What the agents know in advance. It never holds the true parameter."""
+
+    agents: int = static()
+    arms: int = static()
+    dim: int = static()
+    models: int = static()  # 1 if the arms share a parameter, else one for each arm
+    rounds: int = static()
+    width: int = static()  # the most agents that act in one round
+    everyone: bool = static()  # all agents act in every round, in order
+    info: tuple[str, ...] = static()  # the keys of `Offer.info`
+    pool: DecisionPool | None
+    sample_set: Callable[[PRNGKeyArray], Float[Array, "arms dim"]] | None
+    traced_rounds: Int[Array, ""] | None = None  # read it through `horizon`
+
+    @property
+    def horizon(self) -> ArrayLike:
+        """The rounds, for arithmetic in JAX. Reading `rounds` ties a program to one horizon."""
+        return self.rounds if isinstance(self.rounds, int) else jnp.asarray(self.traced_rounds)
