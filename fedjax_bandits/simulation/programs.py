@@ -109,8 +109,7 @@ class _AnyHorizon:
     def _refuse(self, *_: Any) -> NoReturn:
         raise TypeError("this program is tied to its horizon")
 
-    __eq__ = __ne__ = __bool__ = __str__ = __format__ = __array__ = _refuse
-    __hash__ = object.__hash__
+    __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __format__ = __array__ = _refuse
 
 
 _ANY_HORIZON: Any = _AnyHorizon()

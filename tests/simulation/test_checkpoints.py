@@ -147,20 +147,20 @@ def test_a_new_field_with_a_default_strands_no_checkpoint(path):
         namespace = {"__annotations__": dict.fromkeys(fields, float)} | dict.fromkeys(fields, 1.0)
         return fb.component(type("Mine", (fb.UniformRandom,), namespace))
 
-    interrupt(simulate, release("old")(), rounds=600, checkpoint=path)
+    interrupt(simulate, release("old")(), rounds=TWO_LEGS, checkpoint=path)
     later = release("new", "old")
     with pytest.raises(ValueError, match=r"Mine\.new was 1\.0, not 2\.0"):
-        simulate(later(new=2.0), rounds=600, checkpoint=path)
-    resumed = simulate(later(), rounds=600, checkpoint=path)
-    xr.testing.assert_identical(resumed, simulate(later(), rounds=600))
+        simulate(later(new=2.0), rounds=TWO_LEGS, checkpoint=path)
+    resumed = simulate(later(), rounds=TWO_LEGS, checkpoint=path)
+    xr.testing.assert_identical(resumed, simulate(later(), rounds=TWO_LEGS))
 
 
 def test_the_order_of_the_algorithms_may_change(path):
     entries = {"a": RANDOM, "b": Scripted(jnp.sign)}
-    interrupt(simulate, entries, rounds=600, checkpoint=path)
+    interrupt(simulate, entries, rounds=TWO_LEGS, checkpoint=path)
     entries = dict(reversed(entries.items()))
-    resumed = simulate(entries, rounds=600, checkpoint=path)
-    xr.testing.assert_identical(resumed, simulate(entries, rounds=600))
+    resumed = simulate(entries, rounds=TWO_LEGS, checkpoint=path)
+    xr.testing.assert_identical(resumed, simulate(entries, rounds=TWO_LEGS))
 
 
 def test_a_kept_checkpoint_of_format_2_resumes_from_where_it_stopped(path):

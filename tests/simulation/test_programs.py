@@ -1,0 +1,164 @@
+"""What one process compiles again, what it does not, and what it borrows meanwhile."""
+
+import contextlib
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import threadpoolctl
+
+import fedjax_bandits as fb
+from tests.simulation.small import RANDOM, final, simulate
+
+PAYS_ITS_INDEX = fb.envs.Recorded(np.ones((900, 8, 1)), np.tile(np.arange(8.0), (900, 1)))
+NOTEBOOK = """
+import fedjax_bandits as fb
+
+ARM = 0
+
+def helper():
+    return 0
+
+@fb.component
+class Mine(fb.UniformRandom):
+    def choose(self, problem, state, offer):
+        return ARM + helper()
+"""
+
+
+@pytest.fixture
+def notebook():
+    names = {"__name__": __name__}
+    exec(NOTEBOOK, names)
+    return names
+
+
+def mean_arm(algorithm, rounds=200):
+    return final(simulate(algorithm, PAYS_ITS_INDEX, rounds=rounds), "reward") / rounds
+
+
+def playing(arm):
+    """Return an algorithm of a new class, which no earlier test can have compiled."""
+
+    @fb.component
+    class Playing(fb.UniformRandom):
+        def choose(self, problem, state, offer):
+            return arm(problem)
+
+    return Playing()
+
+
+@pytest.mark.parametrize("algorithm", [RANDOM, fb.FedLinUCB()], ids=["single rounds", "stretches"])
+def test_a_new_horizon_seed_count_or_record_compiles_nothing(algorithm, compiles):
+    first = simulate(algorithm)
+    compiles.clear()
+    longer = simulate(algorithm, rounds=40_000, seeds=3, record=[200, 777])
+    for options in ({"rounds": 1}, {"seeds": 37}, {"rounds": 3000, "record": 3000}):
+        simulate(algorithm, **options)
+    assert not compiles
+    assert final(longer.sel(seed=0, round=[200])) == pytest.approx(final(first), rel=1e-12)
+
+
+def test_an_algorithm_that_reads_the_rounds_is_compiled_for_each_horizon(compiles):
+    tied = playing(lambda problem: problem.rounds // 100)
+    assert mean_arm(tied, 200) == 2
+    compiles.clear()
+    assert mean_arm(tied, 300) == 3
+    assert len(compiles) == 1  # it starts without reading them
+    assert mean_arm(tied, 200) == 2
+    assert len(compiles) == 1
+
+
+def test_one_that_reads_the_horizon_is_not(compiles):
+    free = playing(lambda problem: problem.horizon // 100)
+    assert mean_arm(free, 200) == 2
+    compiles.clear()
+    assert mean_arm(free, 300) == 3
+    assert not compiles
+
+
+@pytest.mark.parametrize(
+    "is_300",
+    [
+        lambda rounds: rounds == 300,
+        lambda rounds: rounds in {300},
+        lambda rounds: {300: 1}.get(rounds, 0),
+        lambda rounds: f"{rounds}" == "300",
+    ],
+    ids=["equal", "set", "dict", "text"],
+)
+def test_no_use_of_the_rounds_goes_unnoticed(is_300):
+    assert mean_arm(playing(lambda problem: int(is_300(problem.rounds))), 300) == 1
+
+
+def test_adding_or_editing_an_algorithm_compiles_only_that_one(notebook, compiles):
+    company = {"random": RANDOM, "FedLinUCB": fb.FedLinUCB()}
+    simulate(company)
+    for arm in (1, 2):
+        compiles.clear()
+        notebook["ARM"] = arm
+        simulate(company | {"mine": notebook["Mine"]()})
+        assert len(compiles) == 2  # to start it, and to play it
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "ARM = 3",
+        "def helper(): return 3",
+        "Mine.choose = lambda *_: 3",
+        NOTEBOOK.replace("ARM + helper()", "3"),
+    ],
+    ids=["global", "function", "method", "class"],
+)
+def test_edited_code_gives_the_new_result(notebook, edit):
+    assert mean_arm(notebook["Mine"]()) == 0
+    exec(edit, notebook)
+    assert mean_arm(notebook["Mine"]()) == 3
+
+
+def test_so_does_an_edited_environment_or_arrival_order():
+    settings = {"pay": 1.0, "agent": 0}
+
+    @fb.component
+    class Paying(fb.Environment):
+        def draw(self, instance, key, pull, agent):
+            means = jnp.full(1, settings["pay"] + agent)
+            return fb.Draw(jnp.ones((1, 1)), means, means)
+
+    @fb.component
+    class OneAgent(fb.Arrivals):
+        agents = 2
+
+        def draw(self, key, index):
+            return jnp.array([settings["agent"]])
+
+    for edit, mean in (({}, 1), ({"pay": 5.0}, 5), ({"agent": 1}, 6)):
+        settings.update(edit)
+        assert final(simulate(RANDOM, Paying(), OneAgent()), "reward") == 200 * mean
+
+
+def blas_threads():
+    pools = threadpoolctl.threadpool_info()
+    return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_blas_has_one_thread_during_a_run_and_its_own_after(fails, monkeypatch):
+    during = []
+
+    def report(bar, fraction):
+        if fraction:  # a leg has just been played
+            during.append(blas_threads())
+            if fails:
+                raise RuntimeError("planted")
+
+    simulate(RANDOM)  # loads whatever libraries a run needs
+    monkeypatch.setattr("tqdm.tqdm.update", report)
+    with threadpoolctl.threadpool_limits(2, user_api="blas"):
+        if blas_threads() != {2}:
+            pytest.skip("this BLAS has no threads to set")
+        with pytest.raises(RuntimeError, match="planted") if fails else contextlib.nullcontext():
+            simulate(RANDOM)
+        assert during == [{1}]
+        assert blas_threads() == {2}
