@@ -97,7 +97,9 @@ def scoring(id, score):
             id="a key",
         ),
         pytest.param(
-            Sketch(sums, lambda s, arms: jax.lax.top_k(arms @ jnp.linalg.solve(*s), 2)[1][1], add_pull),
+            Sketch(
+                sums, lambda s, arms: jax.lax.top_k(arms @ jnp.linalg.solve(*s), 2)[1][1], add_pull
+            ),
             id="top_k and LAPACK",
         ),
         slow(Sketch(), "no state"),
