@@ -109,7 +109,7 @@ class _Walk:
                 )
             case _ if hasattr(value, "__wrapped__"):
                 self.add(value.__wrapped__)
-            case _ if hasattr(value, "__slots__") and _is_users(type(value)):
+            case _ if hasattr(value, "__slots__") and is_users(type(value)):
                 self.add(type(value), object.__getstate__(value))
             case _ if hasattr(value, "__dict__") and not _is_opaque(value):
                 self.add(type(value), vars(value))
@@ -118,7 +118,7 @@ class _Walk:
 
     def _add_class(self, cls: type) -> None:
         self.add(cls.__name__)
-        for base in filter(_is_users, cls.__mro__):
+        for base in filter(is_users, cls.__mro__):
             for name, member in vars(base).items():
                 if name == "__call__" or not name.startswith(("__", "_abc_")):
                     self.add(name, member)
@@ -144,7 +144,7 @@ class _Walk:
             # What the function writes to is its log, and not one of its settings.
             if name not in written and not (name in filled and isinstance(value, list | dict)):
                 self.add(value)
-            if isinstance(value, types.ModuleType) and _is_users(value):
+            if isinstance(value, types.ModuleType) and is_users(value):
                 self.add(*(vars(value).get(attribute) for attribute in sorted(names)))
 
 
@@ -175,8 +175,9 @@ def _is_filled(cell: types.CellType) -> bool:
     return cell != types.CellType()
 
 
-def _is_users(owner: type | types.ModuleType) -> bool:
-    module = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
+def is_users(owner: type | types.ModuleType | types.FunctionType) -> bool:
+    """Tell a user's code from that of this package, and of installed libraries."""
+    module = owner if isinstance(owner, types.ModuleType) else sys.modules.get(owner.__module__)
     name, file = getattr(module, "__name__", ""), getattr(module, "__file__", None)
     return name not in sys.builtin_module_names and not (file or "").startswith(_LIBRARIES)
 
@@ -184,4 +185,4 @@ def _is_users(owner: type | types.ModuleType) -> bool:
 def _is_opaque(value: Any) -> bool:
     """A library's other objects, such as a logger, may reach anything at all."""
     holds_values = dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace)
-    return not (holds_values or callable(value) or _is_users(type(value)))
+    return not (holds_values or callable(value) or is_users(type(value)))

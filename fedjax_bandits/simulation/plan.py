@@ -121,14 +121,6 @@ class Plan:
         axes = () if self.lanes is None else (self.lanes,)
         return jax.tree.map(lambda leaf: np.broadcast_to(leaf, axes + np.shape(leaf)), tree)
 
-    def compile(self) -> "Plan":
-        """Trace each program, and compile it while the next is traced."""
-        for name in ("seed_world", "start", "schedule"):
-            getattr(self, name).start()
-        self.play(self.stretches).start()
-        self.tally.start()
-        return self
-
     def scratch(self) -> int:
         """Wait for the programs, and return the most that one needs on a device."""
         own = (self.seed_world, self.start, self.schedule, self.play(self.stretches), self.tally)
@@ -139,7 +131,7 @@ class Plan:
         kept = _STATE_COPIES * memory.bytes_in(self.start.outputs)
         kept += memory.bytes_in(self.seed_world.outputs)
         leg = self.capacity * (_ROUND_BYTES + _SLOT_BYTES * self.context.job.problem.width)
-        return (kept + leg * (self.lanes or 1)) // ((self.lanes and self._ways) or 1)
+        return (kept + leg * (self.lanes or 1)) // (self._ways if self.lanes else 1)
 
     def too_large(self, scratch: int) -> ValueError:
         job, free = self.context.job, self.context.memory
@@ -178,7 +170,7 @@ class Plan:
             options = (
                 fusing.FUSING_OPTIONS if fuses and not is_debugging() else fusing.QUICK_OPTIONS
             )
-        mesh = (self.lanes and devices.mesh) or None
+        mesh = devices.mesh if self.lanes else None
         batched = self.lanes is not None
         return programs.Program(function, (), code_of(*parts), batched, mesh, (*options.items(),))
 
@@ -218,6 +210,15 @@ def widened(plan: Plan, runs: int) -> Plan:
     return dataclasses.replace(plan, lanes=max(1, min(wanted, fitting)) * ways)
 
 
+def compile_all(plans: list[Plan]) -> None:
+    """Trace each program, and compile it while the next is traced. The slowest go first."""
+    for plan in sorted(plans, key=lambda plan: -len(jax.tree.leaves(plan.start.outputs))):
+        plan.play(plan.stretches).start()
+    for plan in plans:
+        for program in (plan.tally, plan.seed_world, plan.schedule, plan.start):
+            program.start()
+
+
 def within_memory(plan: Plan) -> Plan:
     """Narrow a compiled plan until it fits with its scratch, or refuse."""
     context = plan.context
@@ -230,7 +231,7 @@ def within_memory(plan: Plan) -> Plan:
             plan = dataclasses.replace(plan, capacity=block, may_stretch=False)
         else:
             raise plan.too_large(plan.scratch())
-        plan.compile()
+        compile_all([plan])
     return plan
 
 

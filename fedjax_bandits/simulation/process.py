@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -47,11 +48,12 @@ class _Borrowed:
         self._context, self._stack = context, contextlib.ExitStack()
         self._lock, self._users = threading.Lock(), 0
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Any:
         with self._lock:
             if not self._users:
-                self._stack.enter_context(self._context())
+                self._value = self._stack.enter_context(self._context())
             self._users += 1
+            return self._value
 
     def __exit__(self, *_: Any) -> None:
         with self._lock:
@@ -61,20 +63,21 @@ class _Borrowed:
 
 
 @contextlib.contextmanager
-def cached_programs() -> Iterator[None]:
+def cached_programs() -> Iterator[Path | None]:
     """Keep compiled programs on disk, unless the user has set JAX's cache, or turned it off.
 
     JAX finds a program there by its whole traced text, so edited code never meets an old one.
+    Yields the folder, if it is ours.
     """
     before = jax.config.values
     unset = before["jax_compilation_cache_dir"] is None and before["jax_enable_compilation_cache"]
     if not unset or (folder := _cache_folder()) is None:
-        yield
+        yield None
         return
     ours = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
     _configure(ours)
     try:
-        yield
+        yield Path(folder)
     finally:
         _configure({name: before[name] for name in ours})
 
@@ -94,6 +97,19 @@ def _configure(values: dict[str, Any]) -> None:
     compilation_cache.reset_cache()  # JAX reads these settings only once
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+# Tracing and importing make many objects and little garbage. Searching them costs a tenth more.
+no_garbage_search = _Borrowed(_collector_paused)
 programs_on_disk = _Borrowed(cached_programs)
 # Each of our threads would start BLAS threads of its own, and they would fight over the cores.
 one_blas_thread = _Borrowed(lambda: threadpoolctl.threadpool_limits(1, user_api="blas"))

@@ -51,11 +51,12 @@ class Program:
     batched: bool  # each of `own` has a leading axis of runs
     mesh: Mesh | None
     options: tuple[tuple[str, Any], ...]
+    edition: str = ""  # a digest of this package's code
 
     @property
     def jitted(self) -> Any:
         """Take the program itself, `shared`, and then `own`."""
-        return _jitted(self.options)
+        return _jitted(self.options, self.edition)
 
     def given(self, **statics: Any) -> "Program":
         return dataclasses.replace(self, statics=(*self.statics, *statics.items()))
@@ -121,8 +122,13 @@ def _world(setting: Setting, seeded: Seeded, rounds: int | None) -> World:
 
 
 @functools.cache
-def _jitted(options: tuple[tuple[str, Any], ...]) -> Any:
-    return jax.jit(run_program, static_argnums=0, compiler_options=dict(options))
+def _jitted(options: tuple[tuple[str, Any], ...], edition: str) -> Any:
+    def named(*arguments: Any) -> Any:
+        return run_program(*arguments)
+
+    # JAX's cache goes by the name too, so each edition is compiled afresh and can be shelved.
+    named.__name__ = f"fedjax_{edition[:8]}"
+    return jax.jit(named, static_argnums=0, compiler_options=dict(options))
 
 
 def run_program(program: Program, shared: Any, *own: Any) -> Any:

@@ -13,7 +13,14 @@ from fedjax_bandits.simulation.checkpoint import Checkpoint
 from fedjax_bandits.simulation.compiler import Compiler
 from fedjax_bandits.simulation.devices import SHARED, Devices
 from fedjax_bandits.simulation.job import Job
-from fedjax_bandits.simulation.plan import Context, Plan, lone_plan, widened, within_memory
+from fedjax_bandits.simulation.plan import (
+    Context,
+    Plan,
+    compile_all,
+    lone_plan,
+    widened,
+    within_memory,
+)
 from fedjax_bandits.simulation.programs import Setting
 from fedjax_bandits.simulation.sweeps import group_alike
 from fedjax_bandits.simulation.waves import play_wave, state_layout
@@ -63,23 +70,26 @@ class Runner:
     def _direct(self) -> None:
         job, devices = self._job, self._devices
         self._report(self._work.figures["rounds"].mean() / job.rounds)
-        with process.programs_on_disk, process.Threads(devices.cores) as compilers:
-            rounds: Any = np.int32(job.rounds)
-            setting = jax.tree.map(np.asarray, Setting(job.env, job.arrivals, rounds))
-            free = self._memory_limit or memory.free_on_each(devices.members)
-            compiler = Compiler(devices, job.rounds, compilers.submit)
-            # All processes must cut the job alike, so they plan for the least memory of any.
-            free = -devices.agree(-free)
-            context = Context(job, devices, compiler, devices.place(setting, SHARED), free)
-            groups = [self._group(context, labels) for labels in group_alike(job.algorithms)]
-            plans = [
-                (widened(plan, len(runs)).compile(), runs) for plan, runs in groups if len(runs)
-            ]
-            plans = [(within_memory(plan), runs) for plan, runs in plans]
+        with process.programs_on_disk as folder, process.Threads(devices.cores) as compilers:
+            with process.no_garbage_search:
+                plans = self._plans(Compiler(devices, job.rounds, compilers.submit, folder))
             if plans:
                 self._play([(plan, wave) for plan, runs in plans for wave in self._cut(plan, runs)])
         if (self._work.figures["rounds"] < job.rounds).any():
             raise KeyboardInterrupt("another process of this job was interrupted")
+
+    def _plans(self, compiler: Compiler) -> list[tuple[Plan, np.ndarray]]:
+        """Return a compiled plan for each group of alike algorithms, and its unfinished runs."""
+        job, devices = self._job, self._devices
+        rounds: Any = np.int32(job.rounds)
+        setting = jax.tree.map(np.asarray, Setting(job.env, job.arrivals, rounds))
+        # All processes must cut the job alike, so they plan for the least memory of any.
+        free = -devices.agree(-(self._memory_limit or memory.free_on_each(devices.members)))
+        context = Context(job, devices, compiler, devices.place(setting, SHARED), free)
+        groups = [self._group(context, labels) for labels in group_alike(job.algorithms)]
+        plans = [(widened(plan, len(runs)), runs) for plan, runs in groups if len(runs)]
+        compile_all([plan for plan, _ in plans])
+        return [(within_memory(plan), runs) for plan, runs in plans]
 
     def _group(self, context: Context, labels: list[str]) -> tuple[Plan, np.ndarray]:
         """Return the plan for one run of some alike algorithms, and their unfinished runs."""
