@@ -3,24 +3,16 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax.stacks import add, stack
 from fedjax_bandits.components import component
-from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.parts import learner
+from fedjax_bandits.parts.learner import Agent
 from fedjax_bandits.parts.rounds import for_each_offer, update_agents
 from fedjax_bandits.parts.server import Server, new_server, no_sums, receive
 from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
-
-
-class Agent(NamedTuple):
-    """One agent. Models and sums are stacked over the problem's models."""
-
-    models: RidgeModel  # with the unsent data
-    unsent: Sums
-    gain: Float[Array, ""]  # what the unsent data add to its log-determinant
 
 
 class State(NamedTuple):

@@ -1,7 +1,7 @@
 """Pure array functions for your own JAX code.
 
-Each is written for one agent and one run; `vmap` adds the rest. They import nothing else of
-this package, and work in the precision of their inputs.
+Each is written for one agent and one run; `vmap` adds the rest. They know nothing of algorithms
+or of the simulator, and work in the precision of their inputs.
 """
 
 from fedjax_bandits._jax.branching import when

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax import random
@@ -20,6 +20,14 @@ from fedjax_bandits.kernels.confidence import fitted_scores, screened_scores
 from fedjax_bandits.protocols import Algorithm, Offer, Problem, Pull
 
 _SCREENED_SIZE = 16  # with fewer arms or features, all widths cost less than ruling some out
+
+
+class Agent(NamedTuple):
+    """An agent that tracks its gain. Models and sums are stacked over the problem's models."""
+
+    models: RidgeModel  # with the unsent data
+    unsent: Sums
+    gain: Float[Array, ""]  # what the unsent data add to its log-determinant
 
 
 @component

@@ -13,10 +13,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax import random
 from fedjax_bandits._jax.stacks import add, stack
-from fedjax_bandits.algorithms.dislinucb import Agent
 from fedjax_bandits.components import component
 from fedjax_bandits.kernels import RidgeModel, Sums, privacy
 from fedjax_bandits.parts import learner
+from fedjax_bandits.parts.learner import Agent
 from fedjax_bandits.parts.rounds import OFFER_AXES, for_each_offer, update_agents
 from fedjax_bandits.parts.server import no_sums
 from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic

@@ -108,8 +108,26 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextlib.contextmanager
+def _blas_held_to_one_thread() -> Iterator[None]:
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+    with contextlib.ExitStack() as stack:
+        for library in libraries:
+            stack.callback(_set_threads, library, library.num_threads)
+            _set_threads(library, 1)
+        yield
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # A recent threadpoolctl ignores all threads but the first that set OpenBLAS, until released.
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
+
+
 # Tracing and importing make many objects and little garbage. Searching them costs a tenth more.
 no_garbage_search = _Borrowed(_collector_paused)
 programs_on_disk = _Borrowed(cached_programs)
 # Each of our threads would start BLAS threads of its own, and they would fight over the cores.
-one_blas_thread = _Borrowed(lambda: threadpoolctl.threadpool_limits(1, user_api="blas"))
+one_blas_thread = _Borrowed(_blas_held_to_one_thread)

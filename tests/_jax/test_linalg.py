@@ -56,5 +56,6 @@ def test_a_matrix_that_is_not_positive_definite_gives_nan(matrix):
     lower, solved = linalg.cholesky_solve(matrix, np.ones((3, 2)))
     assert np.isnan(np.diag(lower)).any()
     factor = np.asarray(linalg.inverse_factor(matrix))
-    assert np.isnan(factor @ (factor.T @ np.ones(3))).all()
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(factor @ (factor.T @ np.ones(3))).all()
     assert not np.isfinite(solved[-1]).any()
