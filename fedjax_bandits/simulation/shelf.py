@@ -82,11 +82,12 @@ jax.monitoring.register_event_listener(_note_fresh_compiles)
 
 @functools.lru_cache(maxsize=64)
 def _load(place: Path) -> Any:
-    payload, *trees = pickle.loads(zlib.decompress(place.read_bytes()))
+    payload, inputs, outputs = pickle.loads(zlib.decompress(place.read_bytes()))
     if b"lapack_" in payload:  # JAX links to LAPACK only when it first lowers a call to it
         jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype="float32"))
     device = jax.devices("cpu")[0]
-    return serialize_executable.deserialize_and_load(payload, *trees, device.client, [device])
+    load = serialize_executable.deserialize_and_load
+    return load(payload, inputs, outputs, device.client, [device])
 
 
 class _UsersCodeError(Exception):
