@@ -52,12 +52,18 @@ def once(compute: Callable[[], Array]) -> Array:
 
 def inner(left: Float[Array, "*batch n"], right: Float[Array, "*batch n"]) -> Array:
     """Return the sum of products along the last axis, broadcasting the others."""
-    length = left.shape[-1]
-    if length <= UNROLLED:
-        return functools.reduce(operator.add, (left[..., i] * right[..., i] for i in range(length)))
+    if left.shape[-1] <= UNROLLED:
+        return _term_by_term(left, right)
     if on_cpu() and left.ndim > right.ndim == 1:
         return matmul(left, right)  # a CPU would write out all the products before summing them
     return jnp.sum(left * right, axis=-1)
+
+
+@jax.jit  # traced once for each shape
+def _term_by_term(left: Array, right: Array) -> Array:
+    entry = functools.partial(jax.lax.index_in_dim, axis=-1, keepdims=False)
+    terms = (entry(left, i) * entry(right, i) for i in range(left.shape[-1]))
+    return functools.reduce(operator.add, terms)
 
 
 def inverse_factor(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32
 
@@ -26,6 +27,7 @@ def normalised(traffic: Traffic) -> Traffic:
     return Traffic(whole(messages), whole(scalars), jnp.asarray(widths, float))
 
 
+@jax.jit  # traced once for all algorithms
 def charge(ledger: Ledger, traffic: Traffic) -> Ledger:
     messages, scalars, widths = normalised(traffic)
     counts = jnp.stack([messages, scalars, scalars])

@@ -211,12 +211,17 @@ def widened(plan: Plan, runs: int) -> Plan:
 
 
 def compile_all(plans: list[Plan]) -> None:
-    """Trace each program, and compile it while the next is traced. The slowest go first."""
+    """Trace each program, and compile it while the next is traced.
+
+    The small ones give the other cores work at once. Of the rest, the slowest go first.
+    """
+    for plan in plans:
+        for program in (plan.schedule, plan.seed_world, plan.start):
+            program.start()
     for plan in sorted(plans, key=lambda plan: -len(jax.tree.leaves(plan.start.outputs))):
         plan.play(plan.stretches).start()
     for plan in plans:
-        for program in (plan.tally, plan.seed_world, plan.schedule, plan.start):
-            program.start()
+        plan.tally.start()
 
 
 def within_memory(plan: Plan) -> Plan:

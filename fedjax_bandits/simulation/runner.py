@@ -43,6 +43,7 @@ class Runner:
         self._job, self._work, self._checkpoint = job, work, checkpoint
         self._memory_limit, self._report = memory_limit, report
         self._devices, self._stop = Devices.in_use(), threading.Event()
+        self._traced = threading.Event()
 
     def run(self, meanwhile: Callable[[], Any]) -> None:
         """`meanwhile` is called while the programs compile."""
@@ -53,7 +54,9 @@ class Runner:
             work.machines.append(machine)
         thread = process.Threads(1)
         done = thread.submit(self._direct)
+        done.add_done_callback(lambda _: self._traced.set())
         try:
+            self._traced.wait()  # Python would otherwise take turns between that and tracing
             meanwhile()
             while checkpoint and concurrent.futures.wait([done], checkpoint.pause).not_done:
                 checkpoint.save()
@@ -89,6 +92,7 @@ class Runner:
         groups = [self._group(context, labels) for labels in group_alike(job.algorithms)]
         plans = [(widened(plan, len(runs)), runs) for plan, runs in groups if len(runs)]
         compile_all([plan for plan, _ in plans])
+        self._traced.set()
         return [(within_memory(plan), runs) for plan, runs in plans]
 
     def _group(self, context: Context, labels: list[str]) -> tuple[Plan, np.ndarray]:
