@@ -14,14 +14,14 @@ import jax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
+from fedjax_bandits._jax import fusing, random
 from fedjax_bandits.engine import legs, reports
 from fedjax_bandits.engine.rounds import play_rounds
 from fedjax_bandits.engine.stretches import play_stretches
 from fedjax_bandits.engine.totals import Ledger, ledger_per_pull
 from fedjax_bandits.engine.turns import Played, first_state
 from fedjax_bandits.engine.world import Seeded, World, draw_seeded, in_working_precision, make_world
-from fedjax_bandits.interfaces import Arrivals, Environment
-from fedjax_bandits.kernels import fusing, random
+from fedjax_bandits.protocols import Arrivals, Environment
 from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 
 
@@ -51,11 +51,12 @@ class Program:
     batched: bool  # each of `own` has a leading axis of runs
     mesh: Mesh | None
     options: tuple[tuple[str, Any], ...]
+    edition: str = ""  # a digest of this package's code
 
     @property
     def jitted(self) -> Any:
         """Take the program itself, `shared`, and then `own`."""
-        return _jitted(self.options)
+        return _jitted(self.options, self.edition)
 
     def given(self, **statics: Any) -> "Program":
         return dataclasses.replace(self, statics=(*self.statics, *statics.items()))
@@ -109,8 +110,7 @@ class _AnyHorizon:
     def _refuse(self, *_: Any) -> NoReturn:
         raise TypeError("this program is tied to its horizon")
 
-    __eq__ = __ne__ = __bool__ = __str__ = __format__ = __array__ = _refuse
-    __hash__ = object.__hash__
+    __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __format__ = __array__ = _refuse
 
 
 _ANY_HORIZON: Any = _AnyHorizon()
@@ -122,8 +122,13 @@ def _world(setting: Setting, seeded: Seeded, rounds: int | None) -> World:
 
 
 @functools.cache
-def _jitted(options: tuple[tuple[str, Any], ...]) -> Any:
-    return jax.jit(run_program, static_argnums=0, compiler_options=dict(options))
+def _jitted(options: tuple[tuple[str, Any], ...], edition: str) -> Any:
+    def named(*arguments: Any) -> Any:
+        return run_program(*arguments)
+
+    # JAX's cache goes by the name too, so each edition is compiled afresh and can be shelved.
+    named.__name__ = f"fedjax_{edition[:8]}"
+    return jax.jit(named, static_argnums=0, compiler_options=dict(options))
 
 
 def run_program(program: Program, shared: Any, *own: Any) -> Any:

@@ -1,0 +1,127 @@
+"""A branch that stays a branch under `vmap`.
+
+`vmap` turns `lax.cond` into "run both sides for everyone", so a rare factorisation would be
+paid in every round. Here a batch loops over just the runs that are due, and writes only their
+rows. No Python function here may close over traced values: pass those as `context`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import on_cpu
+from fedjax_bandits._jax.stacks import put, put_inside, stack, take
+
+State = TypeVar("State")
+Rows = TypeVar("Rows")
+
+
+def when(due: ArrayLike, step: Callable[..., State], state: State, *context: Any) -> State:
+    """Return `step(state, *context)` if `due`, else `state`; under `vmap`, only due runs pay.
+
+    `step` must take every traced value as an argument. Reverse-mode gradients are not supported.
+
+    >>> halve = lambda n: when(n % 2 == 0, lambda n: n // 2, n)
+    >>> jax.vmap(halve)(jnp.array([3, 8, 5])).tolist()
+    [3, 4, 5]
+    """
+    return when_row(due, lambda _, *args: ((), step(*args)), (), 0, state, *context)[1]
+
+
+def when_row(
+    due: ArrayLike,
+    step: Callable[..., tuple[Rows, State]],
+    rows: Rows,
+    row: ArrayLike,
+    state: State,
+    *context: Any,
+) -> tuple[Rows, State]:
+    """As `when`, but `step(rows[row], state, *context)` also renews one row of a large stack."""
+    if control.is_eager() and not isinstance(due, jax.core.Tracer):
+        own, state = step(take(rows, row), state, *context) if due else (take(rows, row), state)
+        return put(rows, row, own), state
+    leaves, structure = jax.tree.flatten(context)
+
+    @jax.jit  # traced once, though each level of `vmap` asks again
+    def flat_step(rows: Rows, state: State, leaves: list[Any]) -> tuple[Rows, State]:
+        return step(rows, state, *jax.tree.unflatten(structure, leaves))
+
+    return _branch(flat_step, ())(jnp.asarray(due, bool), jnp.int32(row), rows, state, leaves)
+
+
+@jax.custom_batching.custom_vmap
+def any_run(holds: Array) -> Array:
+    """Return `holds`; under `vmap`, whether it holds in any run, so that all loop in step."""
+    return holds
+
+
+@any_run.def_vmap
+def _any_of_batch(size: int, batched: list[bool], holds: Array) -> tuple[Array, bool]:
+    return any_run(holds.any()), False
+
+
+def each_where(mask: Array, step: Callable[..., State], states: State, *contexts: Any) -> State:
+    """Apply `step` to the entries of stacked `states` and `contexts` that `mask` selects."""
+    if len(mask) == 1:
+        return control.cond(mask[0], jax.vmap(step), lambda states, *_: states, states, *contexts)
+    return jax.vmap(lambda due, *args: when(due, step, *args))(mask, states, *contexts)
+
+
+def _branch(step: Callable[..., Any], levels: tuple[list[bool], ...]) -> Callable[..., Any]:
+    """Build the branch under some levels of `vmap`; each lists the context leaves it maps."""
+
+    @jax.custom_batching.custom_vmap
+    def branch(due: Array, row: Array, rows: Any, state: Any, context: list[Any]) -> Any:
+        def run_step(runs: tuple[Array, ...], rows: Any, state: Any) -> Any:
+            def own(index: int, leaf: Any) -> Any:
+                axes = tuple(run for run, level in zip(runs, levels, strict=True) if level[index])
+                return take(leaf, axes)
+
+            owned = [own(index, leaf) for index, leaf in enumerate(context)]
+            return step(take(rows, (*runs, take(row, runs))), take(state, runs), owned)
+
+        def serve(carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
+            pending, rows, state = carry
+            if on_cpu() or not levels:
+                runs = _unravel(jax.lax.argmax(pending.ravel(), 0, jnp.int32), pending.shape)
+                served, write = run_step(runs, rows, state), put
+            else:
+                # Spare places in the group lie past the end: they read anything, and write nothing.
+                runs = _unravel(_next_group(pending.ravel()), pending.shape)
+                inside = tuple(map(jnp.minimum, runs, (size - 1 for size in pending.shape)))
+                served, write = jax.vmap(run_step, (0, None, None))(inside, rows, state), put_inside
+            rows = write(rows, (*runs, row.at[runs].get(mode="clip")), served[0])
+            return write(pending, runs, jnp.bool_(False)), rows, write(state, runs, served[1])
+
+        return control.while_loop(lambda carry: carry[0].any(), serve, (due, rows, state))[1:]
+
+    @branch.def_vmap
+    def mapped(size: int, batched: list[Any], *operands: Any) -> Any:
+        full = jax.tree.map(
+            lambda is_batched, leaf: leaf if is_batched else stack(leaf, size),
+            tuple(batched[:-1]),
+            operands[:-1],
+        )
+        result = _branch(step, (batched[-1], *levels))(*full, operands[-1])
+        return result, jax.tree.map(lambda _: True, result)
+
+    return branch
+
+
+def _next_group(pending: Array) -> Array:
+    """Index the first due runs. An accelerator serves many at once, as launches are what cost."""
+    group = min(len(pending), max(128, len(pending) // 32))
+    counts = jnp.cumsum(pending, dtype=jnp.int32)
+    return jnp.sum(counts <= jnp.arange(group, dtype=jnp.int32)[:, None], axis=1, dtype=jnp.int32)
+
+
+def _unravel(flat: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """As `jnp.unravel_index`, but an index past the end stays so along the first axis."""
+    if len(shape) < 2:
+        return (flat,) * len(shape)
+    outer, inner = jnp.divmod(flat, shape[-1])
+    return (*_unravel(outer, shape[:-1]), inner)

@@ -1,0 +1,132 @@
+"""Counter-based random numbers: each value depends only on a key and an index.
+
+This is Threefry-2x32 (Salmon et al. 2011), JAX's own generator, written out so that XLA fuses
+it into one vectorised loop and no key is derived for each pull. Values are drawn in 32 bits,
+so they are the same whatever JAX's precision. An array of indices adds its axes last.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float32, Int32, PRNGKeyArray, UInt32
+
+from fedjax_bandits._jax.linalg import on_cpu, once
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
+_MANY = 32
+
+
+def threefry(key: PRNGKeyArray, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
+    """Encrypt a pair of 32-bit counters into a pair of random words."""
+    return _encrypt(jax.random.key_data(key), jnp.uint32(first), jnp.uint32(second))
+
+
+@jax.jit  # traced once for each shape, however often it is used
+def _encrypt(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    key0, key1 = key[0], key[1]
+    schedule = (key0, key1, key0 ^ key1 ^ np.uint32(_KEY_PARITY))
+    left, right = jnp.broadcast_arrays(first + key0, second + key1)
+    for group in range(5):
+        for rotation in _ROTATIONS[group % 2]:
+            left = lax.add(left, right)
+            high = lax.shift_left(right, np.uint32(rotation))
+            low = lax.shift_right_logical(right, np.uint32(32 - rotation))
+            right = lax.bitwise_xor(lax.bitwise_or(high, low), left)
+        left = left + schedule[(group + 1) % 3]
+        right = right + (schedule[(group + 2) % 3] + np.uint32(group + 1))
+    return left, right
+
+
+def bits(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
+) -> UInt32[Array, "..."]:
+    """Return the random words of draw `index`. Streams 0 to 15 of one key are independent."""
+    size, last = math.prod(shape), jnp.shape(index)
+    if size == 1:  # an axis of one lane would keep a loop over the indices from vectorising
+        return threefry(key, index, stream << 28)[0].reshape(shape + last)
+    return jnp.concatenate(_word_pairs(key, index, shape, stream))[:size].reshape(shape + last)
+
+
+def to_key(words: UInt32[Array, "2"]) -> PRNGKeyArray:
+    """Make a key of two random words, whatever JAX's default generator."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def seed_key(seed: ArrayLike) -> PRNGKeyArray:
+    """Return `jax.random.key(seed)` as JAX's default generator gives it."""
+    return jax.random.key(seed, impl="threefry2x32")
+
+
+def to_unit(words: UInt32[Array, "..."]) -> Float32[Array, "..."]:
+    """Map random words to the open interval (0, 1), exactly and symmetrically about 1/2."""
+    return ((words >> 8) | 1).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+
+
+def uniform(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
+) -> Float32[Array, "..."]:
+    """Return uniform numbers in (0, 1)."""
+    return mapped_uniform(lambda values: values, key, index, shape, stream=stream)
+
+
+def mapped_uniform(
+    function: Callable[[Array], Array],
+    key: PRNGKeyArray,
+    index: ArrayLike,
+    shape: tuple[int, ...],
+    *,
+    stream: int = 0,
+    dtype: Any = jnp.float32,
+) -> Array:
+    """Return `function(uniform(...)).astype(dtype)`, in as few passes as can be.
+
+    `function` acts on each number alone, and in 32 bits.
+    """
+    size, last = math.prod(shape), jnp.shape(index)
+    if size < 2 or size * math.prod(last) < _MANY or not on_cpu():
+        return function(to_unit(bits(key, index, shape, stream=stream))).astype(dtype)
+
+    def encrypt() -> Array:
+        """XLA's CPU loops have one output each, so two real halves would encrypt twice."""
+        return lax.complex(*(function(to_unit(w)) for w in _word_pairs(key, index, shape, stream)))
+
+    pairs = once(encrypt)
+    halves = once(lambda: jnp.concatenate([pairs.real, pairs.imag[: size // 2]], dtype=dtype))
+    return halves.reshape(shape + last)
+
+
+def normal(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...] = (), *, stream: int = 0
+) -> Float32[Array, "..."]:
+    """Return standard normal numbers."""
+    units = uniform(key, index, shape, stream=stream)
+    return once(lambda: math.sqrt(2) * lax.erf_inv(2 * units - 1))
+
+
+def integer(key: PRNGKeyArray, index: ArrayLike, limit: ArrayLike, *, stream: int = 0) -> Array:
+    """Return one integer below `limit`, uniform to within `limit / 2**32`."""
+    return (bits(key, index, stream=stream) % jnp.uint32(limit)).astype(jnp.int32)
+
+
+def accumulate(weights: Array) -> Array:
+    """Sum along the last axis. A parallel sum's rounding must give no width to a zero."""
+    sums = jnp.where(weights == 0, 0, jnp.cumsum(weights, axis=-1))
+    return jax.lax.cummax(sums, axis=sums.ndim - 1)
+
+
+def categorical(word: UInt32[Array, ""], cumulative: Array) -> Int32[Array, ""]:
+    """Sample an index from cumulative weights. An index of zero weight is never returned."""
+    return jnp.sum(cumulative < to_unit(word) * cumulative[-1], dtype=jnp.int32)
+
+
+def _word_pairs(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...], stream: int
+) -> tuple[Array, Array]:
+    lanes = jnp.arange((math.prod(shape) + 1) // 2, dtype=jnp.uint32) + np.uint32(stream << 28)
+    return threefry(key, index, lanes.reshape(-1, *[1] * jnp.ndim(index)))
