@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fedjax_bandits import arrivals, envs, kernels
+from fedjax_bandits import arrivals, envs, kernels, links
 from fedjax_bandits.algorithms.async_linucb import AsyncLinUCB
 from fedjax_bandits.algorithms.async_linucb_am import AsyncLinUCBAM
 from fedjax_bandits.algorithms.batch_linucb_dg import BatchLinUCBDG
@@ -22,17 +22,28 @@ from fedjax_bandits.algorithms.uniform_random import UniformRandom
 from fedjax_bandits.checking.checker import check_algorithm
 from fedjax_bandits.components import component, static
 from fedjax_bandits.engine.rollout import Rollout, rollout
+from fedjax_bandits.links.networked import Networked
+from fedjax_bandits.parts.aggregates import GeometricMedian
 from fedjax_bandits.parts.learner import SelfNormalized
 from fedjax_bandits.parts.upload_rules import DeterminantRule, Unsent, UploadRule
 from fedjax_bandits.protocols import (
     Algorithm,
     Arrivals,
+    Coded,
     DecisionPool,
     Draw,
+    Each,
     Environment,
+    Federated,
+    Link,
+    Moment,
     Offer,
+    Parcel,
     Problem,
     Pull,
+    Route,
+    Shortcut,
+    Sparse,
     Traffic,
 )
 from fedjax_bandits.simulation.sweeps import sweep
@@ -64,25 +75,36 @@ __all__ = [
     "AsyncLinUCB",
     "AsyncLinUCBAM",
     "BatchLinUCBDG",
+    "Coded",
     "DecBELUCB",
     "DecisionPool",
     "DeterminantRule",
     "DisBELUCB",
     "DisLinUCB",
     "Draw",
+    "Each",
     "Environment",
     "FedLinUCB",
     "FedPE",
     "FedUCB",
+    "Federated",
+    "GeometricMedian",
     "Isolated",
     "LinUCB",
+    "Link",
+    "Moment",
     "MostPopular",
+    "Networked",
     "Offer",
+    "Parcel",
     "PrivateFedLinUCB",
     "Problem",
     "Pull",
     "Rollout",
+    "Route",
     "SelfNormalized",
+    "Shortcut",
+    "Sparse",
     "Traffic",
     "UniformRandom",
     "Unsent",
@@ -93,6 +115,7 @@ __all__ = [
     "component",
     "envs",
     "kernels",
+    "links",
     "load",
     "plot",
     "rollout",

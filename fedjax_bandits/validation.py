@@ -39,6 +39,16 @@ def probability(name: str, value: Any) -> None:
     number(name, value, lambda v: 0 < v < 1, "a number between 0 and 1, both excluded")
 
 
+def fraction(name: str, value: Any) -> None:
+    number(name, value, lambda v: 0 <= v <= 1, "a number from 0 to 1")
+
+
+def whole_number(name: str, value: Any, minimum: int = 0) -> None:
+    """Require a count that is traced, and so may be a float."""
+    wanted = f"a whole number, {minimum} or more"
+    number(name, value, lambda v: v >= minimum and v.is_integer(), wanted)
+
+
 def count(name: str, value: Any, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer, {minimum} or more, got {value!r}")

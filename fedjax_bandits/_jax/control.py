@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 Tree = TypeVar("Tree")
 
@@ -21,6 +22,14 @@ def cond(
 
 def while_loop(holds: Callable[[Tree], Any], step: Callable[[Tree], Tree], start: Tree) -> Tree:
     return jax.lax.while_loop(holds, _with_varying_result(step), varying(start))
+
+
+def provided(holds: Any, step: Callable[[Tree], Tree], start: Tree) -> Tree:
+    """Take `step` if `holds`. It is a loop, since a branch would copy what it leaves alone."""
+    if isinstance(holds, bool):
+        return step(start) if holds else start
+    done = np.False_
+    return while_loop(lambda now: now[0], lambda now: (done, step(now[1])), (holds, start))[1]
 
 
 def fori_loop(first: Any, stop: Any, step: Callable[[Any, Tree], Tree], start: Tree) -> Tree:

@@ -58,6 +58,11 @@ def to_key(words: UInt32[Array, "2"]) -> PRNGKeyArray:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
+def derived_key(key: PRNGKeyArray, first: ArrayLike, second: ArrayLike) -> PRNGKeyArray:
+    """Return a key for each pair of counters. `jax.random.fold_in` takes longer to compile."""
+    return to_key(jnp.stack(threefry(key, first, second)))
+
+
 def seed_key(seed: ArrayLike) -> PRNGKeyArray:
     """Return `jax.random.key(seed)` as JAX's default generator gives it."""
     return jax.random.key(seed, impl="threefry2x32")

@@ -1,49 +1,75 @@
 """Async-LinUCB (Li and Wang 2022)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits._jax import control
-from fedjax_bandits._jax.branching import each_where
-from fedjax_bandits._jax.stacks import add, put, stack, take
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.components import component
 from fedjax_bandits.kernels import RidgeModel, Sums
-from fedjax_bandits.parts import learner
-from fedjax_bandits.parts.server import Server, new_server, no_sums, receive
-from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
+from fedjax_bandits.parts import models
+from fedjax_bandits.parts.learner import RidgeLearner
+from fedjax_bandits.parts.server import Server, new_server, packed, pooled
+from fedjax_bandits.protocols import Each, Federated, Moment, Offer, Problem, Pull, Shortcut, Sparse
+from fedjax_bandits.protocols.messages import only_where
 
 
 class Agent(NamedTuple):
-    """One agent. Models and sums are stacked over the problem's models."""
-
-    models: RidgeModel  # with the unsent data
-    unsent: Sums
-    gain: Float[Array, ""]  # what the unsent data add to the agent's log-determinant
-    lag: Float[Array, ""]  # what the data that it lacks add to the server's
-    missing: Int[Array, " models"]  # pulls that the server has and it has not
+    models: RidgeModel  # V and b, of `held` and `unsent` together
+    unsent: Sums  # S
+    gain: Float[Array, ""]  # ln det V - ln det(V - S)
+    held: Sums  # what it has received, and what it has sent
 
 
-class State(NamedTuple):
-    agents: Agent
-    server: Server
+class Accounts(NamedTuple):
+    owed: Sums  # D: for each agent, what the server has not yet sent there
+    lag: Float[Array, " agents"]  # ln det V_s - ln det(V_s - D)
+
+
+class Upload(NamedTuple):
+    sums: Sparse
+    gain: Shortcut
+
+
+class Download(NamedTuple):
+    increment: Any  # `Sparse` sums for `Each` agent
+    models: Shortcut  # the server's
 
 
 @component
-class AsyncLinUCB(learner.RidgeLearner):
-    """Event-triggered uploads and downloads (Li and Wang 2022).
+class AsyncLinUCB(RidgeLearner, Federated):
+    """Event-triggered uploads and downloads.
 
-    An agent's V includes its unsent sums S, and it chooses with them. It uploads once
-    det V > gamma_up det(V - S). The server, holding V_s, then sends every agent the part D
-    that it lacks if det V_s > gamma_down det(V_s - D). A download takes effect at once, as in
-    He et al.'s comparison; Li and Wang's code plays one more pull on the stale estimate.
+    From Li and Wang (2022), "Asynchronous Upper Confidence Bound Algorithms for Federated Linear
+    Bandits". When an agent is active:
+
+    1. It plays the arm with the highest x' V^-1 b + beta sqrt(x' V^-1 x), where V and b include
+       its unsent sums S.
+    2. It adds the pull to V and to S. If det V > gamma_up det(V - S), it uploads S and clears it.
+    3. The server adds the upload to its own V_s, and to the sums D that it owes each other agent.
+    4. It sends D to every agent for which det V_s > gamma_down det(V_s - D), and clears it.
+    5. Each of those adds D to its V and b.
+
+    A download takes effect at once, as in He et al.'s comparison. Li and Wang's code plays one
+    more pull on the stale estimate.
 
     Args:
         gamma_up: The ratio that triggers an upload, 1 or more.
-        gamma_down: The ratio that triggers a download, `gamma_up` by default. Infinity sends
-            none. `LinUCB` describes the other arguments.
+        gamma_down: The ratio that triggers a download, `gamma_up` by default. Infinity sends none.
+        beta: The confidence radius: a number, a `SelfNormalized`, or an Optax schedule of the
+            number of rounds already played.
+        ridge: The regulariser, which the papers call lambda.
+        choice: `"ucb"` for the highest upper bound, or `"thompson"` for the best arm under a
+            parameter drawn from N(estimate, beta^2 V^-1).
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
+    >>> result = fb.simulate(fb.AsyncLinUCB(gamma_up=1), env, arrivals, rounds=100, seeds=1)
+    >>> result["messages"].isel(round=-1).squeeze().values.tolist()  # each pull reaches the others
+    [100, 200, 0]
     """
 
     gamma_up: float = 5.0
@@ -55,74 +81,52 @@ class AsyncLinUCB(learner.RidgeLearner):
         if self.gamma_down is not None:
             validation.at_least("gamma_down", self.gamma_down, 1)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        server, zero = new_server(problem, self.ridge), jnp.zeros(())
-        agent = Agent(server.models, no_sums(problem), zero, zero, server.sums.pulls)
-        return State(stack(agent, problem.agents), server)
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Server]:
+        accounts = Accounts(models.no_sums(problem, problem.agents), jnp.zeros(problem.agents))
+        server, nothing = new_server(problem, self.ridge, accounts), models.no_sums(problem)
+        return Agent(server.models, nothing, jnp.zeros(()), nothing), server
 
-    def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
-        return self._pick(take(state.agents.models, offer.agent), offer)
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
+        return self._pick(agent.models, offer)
 
-    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
-        agents, index = state.agents, (pull.agent, learner.model_of(problem, pull))
-        models, gain = learner.learn(agents.models, index, pull)
-        agents = agents._replace(
-            models=models,
-            unsent=add(agents.unsent, index, learner.sums_of(pull)),
-            gain=add(agents.gain, pull.agent, gain),
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array]:
+        agent = models.learn_and_gather(problem, agent, pull)
+        return agent, kernels.trigger_fires(agent.gain, jnp.log(self.gamma_up))
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Upload]:
+        return models.as_sent(problem, agent), Upload(packed(agent.unsent), Shortcut(agent.gain))
+
+    def serve(
+        self, problem: Problem, server: Server, upload: Upload, now: Moment
+    ) -> tuple[Server, Download, Array]:
+        sums, (owed, lag) = upload.sums.rows, server.accounts
+        growth = models.exact_gain(server.models, sums)
+        server = pooled(server, sums, self.ridge)
+        others = jnp.arange(problem.agents) != now.agent
+        owed = kernels.add_sums(owed, jax.vmap(only_where, (0, None))(others, sums))
+
+        # The others' lags grow as V_s does. The sender's own V grew too, by its gain.
+        gain = upload.gain.or_else(
+            lambda: lag[now.agent] + growth - _lag_of(server, take(owed, now.agent))
         )
-        due = kernels.trigger_fires(take(agents.gain, pull.agent), jnp.log(self.gamma_up))
-        return state._replace(agents=agents), due
-
-    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
-        sender = take(state.agents, pull.agent)
-        growth = learner.exact_gain(state.server.models, sender.unsent)
-        server = receive(state.server, stack(sender.unsent, 1), self.ridge)
-        agents = state.agents._replace(
-            lag=state.agents.lag + growth, missing=state.agents.missing + sender.unsent.pulls
-        )
-        sent = sender._replace(
-            unsent=no_sums(problem), gain=jnp.zeros(()), lag=sender.lag + (growth - sender.gain)
-        )
-        agents = put(agents, pull.agent, sent)
-
-        behind = self._behind(agents)
-        stale = (agents.missing > 0) & behind[:, None]
-        traffic = Traffic.of(
-            up=(1, learner.scalars_in(problem, sender.unsent.pulls > 0)),
-            down=(behind.sum(), stale.sum() * (problem.dim**2 + problem.dim)),
-        )
-
-        return State(self._download(agents, server, behind), server), traffic
-
-    def rounding_risk(self, problem: Problem, state: State) -> Array:
-        risk = state.server.risk + kernels.update_risk(state.agents.models, self.ridge)
-        return jnp.where(jnp.isfinite(state.agents.gain + state.agents.lag).all(), risk, jnp.nan)
-
-    def _behind(self, agents: Agent) -> Array:
-        lacks_data = (agents.missing > 0).any(axis=1)
+        lag += jnp.where(others, growth, growth - gain)
         gamma = self.gamma_up if self.gamma_down is None else self.gamma_down
-        return lacks_data & kernels.trigger_fires(agents.lag, jnp.log(gamma))
+        behind = owed.pulls.any(axis=1) & kernels.trigger_fires(lag, jnp.log(gamma))
 
-    def _download(self, agents: Agent, server: Server, behind: Array) -> Agent:
-        """Bring the agents that are `behind` up to date, one at a time."""
+        server = server._replace(accounts=only_where(~behind, Accounts(owed, lag)))
+        return server, Download(Each(packed(owed)), Shortcut(server.models)), behind
 
-        def serve_next(carry: tuple[Array, RidgeModel, Array]) -> tuple[Array, RidgeModel, Array]:
-            waiting, models, gains = carry
-            index = jnp.argmax(waiting)
-            unsent = take(agents.unsent, index)
-            renewed, gain = each_where(
-                unsent.pulls > 0,
-                lambda start, sums: kernels.extend_model(start[0], sums),
-                (server.models, jnp.zeros_like(server.models.log_det)),
-                unsent,
-            )
-            return put((waiting, models, gains), index, (jnp.bool_(False), renewed, gain.sum()))
+    def receive(self, problem: Problem, agent: Agent, download: Download, now: Moment) -> Agent:
+        held = kernels.add_sums(agent.held, download.increment.rows)
+        fitted = download.models.or_else(lambda: models.fit(held, self.ridge))
+        renewed, gain = models.extended(fitted, agent.unsent)
+        return agent._replace(models=renewed, gain=gain, held=held)
 
-        start = (behind, agents.models, agents.gain)
-        _, models, gains = control.while_loop(lambda carry: carry[0].any(), serve_next, start)
-        lag, missing = (
-            jnp.where(behind, 0, agents.lag),
-            jnp.where(behind[:, None], 0, agents.missing),
-        )
-        return Agent(models, agents.unsent, gains, lag, missing)
+    def rounding_risk(self, problem: Problem, state: Any) -> Array:
+        risk = state.server.risk + kernels.update_risk(state.agents.models, self.ridge)
+        is_sound = jnp.isfinite(state.agents.gain + state.server.accounts.lag).all()
+        return jnp.where(is_sound, risk, jnp.nan)
+
+
+def _lag_of(server: Server, owed: Sums) -> Array:
+    return -models.exact_gain(server.models, owed._replace(gram=-owed.gram))

@@ -1,7 +1,7 @@
 """Async-LinUCB-AM (Li and Wang 2022)."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class Agent(NamedTuple):
 
 class State(NamedTuple):
     agents: Agent
-    federation: async_linucb.State  # over the shared features
+    federation: Any  # `AsyncLinUCB`'s state, over the shared features
 
 
 @component
@@ -159,14 +159,12 @@ def _with_target(fit: RunningFit, slope: Array, target: Array) -> RunningFit:
     return fit._replace(estimate=fit.estimate + target * slope)
 
 
-def _known_pulls(federation: async_linucb.State, index: Array | slice) -> Array:
-    agents = take(federation.agents, index)
-    return (federation.server.sums.pulls - agents.missing + agents.unsent.pulls)[..., 0]
+def _known_pulls(federation: Any, index: Array | slice) -> Array:
+    return take(federation.agents.held.pulls + federation.agents.unsent.pulls, index)[..., 0]
 
 
-def _with_lag(
-    federation: async_linucb.State, seen: Array, lag: Array | float
-) -> async_linucb.State:
+def _with_lag(federation: Any, seen: Array, lag: Array | float) -> Any:
     """Set the lag of the agents that have never acted."""
-    agents = federation.agents
-    return federation._replace(agents=agents._replace(lag=jnp.where(seen, agents.lag, lag)))
+    accounts = federation.server.accounts
+    accounts = accounts._replace(lag=jnp.where(seen, accounts.lag, lag))
+    return federation._replace(server=federation.server._replace(accounts=accounts))

@@ -4,8 +4,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits.components import component
-from fedjax_bandits.parts.batch_elimination import BatchElimination, Learner, State
-from fedjax_bandits.protocols import Problem, Traffic
+from fedjax_bandits.parts.batch_elimination import (
+    Agent,
+    BatchElimination,
+    Report,
+    report_of,
+    with_reports,
+)
+from fedjax_bandits.protocols import Moment, Offer, Problem, Pull
 
 
 @component
@@ -22,12 +28,30 @@ class BatchLinUCBDG(BatchElimination):
     needs no distribution of decision sets, and also runs on recorded data.
     """
 
-    _sends_gram = True
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Report]:
+        agent, _ = super().start(problem, key)
+        gathered = agent.gathered._replace(grams=jnp.zeros((problem.dim, problem.dim)))
+        agent = agent._replace(gathered=gathered, ended=agent.ended._replace(mean_gram=None))
+        return agent, report_of(agent)
 
-    def _exchange(self, problem: Problem, state: State) -> tuple[Array, Traffic]:
-        sent = (problem.agents, problem.agents * (problem.dim**2 + problem.dim))
-        return jnp.sum(state.gathered.reward_sums, axis=0), Traffic.of(up=sent, down=sent)
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
+        return self._draw_arm(agent, offer)
 
-    def _gram(self, problem: Problem, state: State, learner: Learner, key: PRNGKeyArray) -> Array:
-        assert state.gathered.grams is not None
-        return jnp.sum(state.gathered.grams, axis=0)
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array | bool]:
+        return self._gather(problem, agent, pull)
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Report]:
+        return self._end_batch(problem, agent), report_of(agent)
+
+    def serve(
+        self, problem: Problem, server: Report, uploads: Report, now: Moment
+    ) -> tuple[Report, Report, bool]:
+        total = with_reports(server, uploads)
+        return total, total, True
+
+    def receive(self, problem: Problem, agent: Agent, total: Report, now: Moment) -> Agent:
+        assert total.gram is not None
+        return self._eliminate(problem, agent, total, total.gram, now)
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        return True

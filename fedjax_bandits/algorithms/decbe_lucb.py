@@ -1,25 +1,30 @@
 """DecBE-LUCB (Amani, Lattimore, Gyorgy and Yang 2023)."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.kernels.gossip import chebyshev_gossip
 from fedjax_bandits.parts.batch_elimination import (
+    Agent,
     ExpectedGramElimination,
-    State,
+    Report,
     paper_constants,
 )
 from fedjax_bandits.parts.graphs import Network, network, read_graph
-from fedjax_bandits.protocols import Arrivals, Problem, Traffic
+from fedjax_bandits.protocols import Arrivals, Decentralised, Moment, Offer, Problem, Pull
+from fedjax_bandits.protocols.federated import Neighbours
+
+
+class Gossip(NamedTuple):
+    reward_sum: Float[Array, " dim"]  # an agent's estimate of the mean of u
 
 
 @component
-class DecBELUCB(ExpectedGramElimination):
+class DecBELUCB(ExpectedGramElimination, Decentralised):
     """Batch elimination over a graph, with no server (Appendix C of Amani et al. 2023).
 
     It is `DisBELUCB`, but each batch has S more rounds, in each of which neighbours swap d
@@ -41,8 +46,6 @@ class DecBELUCB(ExpectedGramElimination):
     graph: Any = static(default="ring")
     weights: str = static(default="max_degree", kw_only=True)
     accuracy: float = static(default=0.01, kw_only=True)
-
-    _has_server = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,16 +80,43 @@ class DecBELUCB(ExpectedGramElimination):
                 "use fewer agents, a larger accuracy or another graph"
             )
 
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, None]:
+        return super().start(problem, key)[0], None
+
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
+        return self._draw_arm(agent, offer)
+
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array | bool]:
+        return self._gather(problem, agent, pull)
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Gossip]:
+        own = Gossip(agent.gathered.reward_sums)
+        return self._end_batch(problem, agent, self._mean_gram(problem, agent)), own
+
+    def neighbours(self, problem: Problem) -> Neighbours:
+        graph = self._network(problem)
+        return Neighbours(graph.mixing, graph.pairs, self._delay(problem))
+
+    def relay(self, problem: Problem, step: Array, earlier: Gossip, mixed: Gossip) -> Gossip:
+        """Recurrence (28) of the paper."""
+        weights = self._network(problem).chebyshev_weights(self._delay(problem))
+        weight = jnp.asarray(weights, float)[step]
+        return Gossip(earlier.reward_sum + weight * (mixed.reward_sum - earlier.reward_sum))
+
+    def receive(self, problem: Problem, agent: Agent, mean: Gossip, now: Moment) -> Agent:
+        batch = agent.finished - 1
+        pulls = jnp.int32(problem.agents * self._batch(problem, batch).estimating)
+        total = Report(batch, pulls, problem.agents * mean.reward_sum)
+        return self._eliminate(problem, agent, total, total.pulls * agent.ended.mean_gram, now)
+
+    def common(self) -> tuple[str, ...]:
+        return ()  # gossip leaves each agent its own estimate
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        return True
+
     def _network(self, problem: Problem) -> Network:
         return network(self.graph, problem.agents, self.weights)
 
     def _delay(self, problem: Problem) -> int:
         return self._network(problem).gossip_steps(self.accuracy)
-
-    def _exchange(self, problem: Problem, state: State) -> tuple[Array, Traffic]:
-        # The sums are frozen before gossip starts, so its S rounds can all run at the batch's end.
-        (mixing, eigenvalue, edges), steps = self._network(problem), self._delay(problem)
-        sums = state.gathered.reward_sums
-        means = chebyshev_gossip(sums, jnp.asarray(mixing, float), eigenvalue, steps)
-        messages = 2 * edges * steps
-        return problem.agents * means, Traffic.of(peer=(messages, messages * problem.dim))

@@ -9,12 +9,16 @@ from jaxtyping import Array
 from fedjax_bandits import validation
 from fedjax_bandits.components import component
 from fedjax_bandits.parts.batch_elimination import (
+    Agent,
     ExpectedGramElimination,
-    State,
+    Report,
     paper_constants,
+    report_of,
+    with_reports,
 )
 from fedjax_bandits.parts.batch_grid import planned_lengths
-from fedjax_bandits.protocols import Problem, Traffic
+from fedjax_bandits.protocols import Coded, Moment, Offer, Problem, Pull
+from fedjax_bandits.protocols.traffic import BITS
 
 
 @component
@@ -99,14 +103,36 @@ class DisBELUCB(ExpectedGramElimination):
             resolution=beta / (agents * math.sqrt(dim * rounds)) if quantized else None,
         )
 
-    def _exchange(self, problem: Problem, state: State) -> tuple[Array, Traffic]:
-        sums, sent = state.gathered.reward_sums, (problem.agents, problem.agents * problem.dim)
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
+        return self._draw_arm(agent, offer)
+
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array | bool]:
+        return self._gather(problem, agent, pull)
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Coded]:
+        upload = self._coded(problem, report_of(agent), senders=1)
+        return self._end_batch(problem, agent, self._mean_gram(problem, agent)), upload
+
+    def serve(
+        self, problem: Problem, server: Report, uploads: Coded, now: Moment
+    ) -> tuple[Report, Coded, bool]:
+        total = with_reports(server, uploads.content)
+        return total, self._coded(problem, total, senders=problem.agents), True
+
+    def receive(self, problem: Problem, agent: Agent, answer: Coded, now: Moment) -> Agent:
+        total = answer.content  # of N n pulls, if the server has heard all agents
+        return self._eliminate(problem, agent, total, total.pulls * agent.ended.mean_gram, now)
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        return True
+
+    def _coded(self, problem: Problem, report: Report, senders: int) -> Coded:
         if self.resolution is None:
-            return jnp.sum(sums, axis=0), Traffic.of(up=sent, down=sent)
-        limit = jnp.ceil(state.batch.estimating / jnp.asarray(self.resolution))
-        levels = jnp.clip(jnp.round(sums / self.resolution), -limit, limit)
-        traffic = Traffic.of(up=(*sent, _bits(limit)), down=(*sent, _bits(problem.agents * limit)))
-        return self.resolution * jnp.sum(levels, axis=0), traffic
+            return Coded(report, BITS)
+        rounds = self._batch(problem, report.batch).estimating
+        limit = senders * jnp.ceil(rounds / jnp.asarray(self.resolution))
+        levels = jnp.clip(jnp.round(report.reward_sum / self.resolution), -limit, limit)
+        return Coded(report._replace(reward_sum=self.resolution * levels), _bits(limit))
 
 
 def _bits(limit: Array) -> Array:

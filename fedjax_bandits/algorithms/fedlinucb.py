@@ -1,24 +1,63 @@
 """FedLinUCB (He, Wang, Min and Gu 2022)."""
 
 import math
+from typing import Any, NamedTuple
 
-from fedjax_bandits import validation
-from fedjax_bandits.algorithms.linucb import UploadingLearner
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from fedjax_bandits import kernels, validation
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.components import component
+from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.parts import models
+from fedjax_bandits.parts.learner import RidgeLearner
+from fedjax_bandits.parts.server import (
+    Server,
+    Totals,
+    Upload,
+    new_server,
+    packed,
+    pooled,
+    totals_for,
+)
 from fedjax_bandits.parts.upload_rules import DeterminantRule, UploadRule
+from fedjax_bandits.protocols import Federated, Moment, Offer, Problem, Pull
+
+_UNKNOWN_GAIN = 1e30  # a bound that always leads to the exact test
+
+
+class Agent(NamedTuple):
+    downloaded: RidgeModel  # V and b
+    unsent: Sums  # S and u
+    gain: Float[Array, ""]  # an upper bound on ln det(V + S) - ln det V
+    synced_round: Int[Array, ""]  # of its last upload
+    synced_pulls: Int[Array, " models"]  # in its last download
 
 
 @component
-class FedLinUCB(UploadingLearner):
-    """Asynchronous federated LinUCB (He, Wang, Min and Gu 2022).
+class FedLinUCB(RidgeLearner, Federated):
+    """Asynchronous federated LinUCB.
 
-    An agent chooses with the (V, b) that it last downloaded, and gathers unsent sums (S, u).
-    Once det(V + S) > (1 + alpha) det V, it uploads them and downloads the server's totals.
+    Algorithm 1 of He, Wang, Min and Gu (2022), "A Simple and Provably Efficient Algorithm for
+    Asynchronous Federated Contextual Linear Bandits". When an agent is active:
+
+    1. It plays the arm with the highest x' V^-1 b + beta sqrt(x' V^-1 x), where V and b are what
+       it last downloaded.
+    2. It adds x x' and r x to its unsent sums S and u.
+    3. If det(V + S) > (1 + alpha) det V, it uploads S and u, and clears them.
+    4. The server adds them to its totals, and sends the totals to that agent alone.
+    5. The agent takes the totals as its V and b.
+
     With several agents a round they act in turn, which is the paper's episodic Algorithm 2.
 
     Args:
         alpha: The trigger. 0 uploads every pull; infinity never uploads, and so never learns.
-            `LinUCB` describes the other arguments.
+        beta: The confidence radius: a number, a `SelfNormalized`, or an Optax schedule of the
+            number of rounds already played.
+        ridge: The regulariser, which the papers call lambda.
+        choice: `"ucb"` for the highest upper bound, or `"thompson"` for the best arm under a
+            parameter drawn from N(estimate, beta^2 V^-1).
 
     >>> import fedjax_bandits as fb, numpy as np
     >>> ones = fb.envs.Recorded(np.ones((30, 1, 1)), np.ones((30, 1)))
@@ -29,14 +68,67 @@ class FedLinUCB(UploadingLearner):
     """
 
     alpha: float = 1.0
-    act_on_unsent = False
+    pairwise = True
+    act_on_unsent = False  # with `upload`, what makes `LinUCB` this algorithm
 
     def __post_init__(self) -> None:
         super().__post_init__()
         validation.at_least("alpha", self.alpha, 0)
 
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Server]:
+        server, unsent = new_server(problem, self.ridge), models.no_sums(problem)
+        return Agent(server.models, unsent, jnp.zeros(()), jnp.int32(0), unsent.pulls), server
+
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
+        return self._pick(agent.downloaded, offer)
+
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array]:
+        unsent = models.gather(problem, agent.unsent, pull)
+        gain, after_each = models.gain_bounds(problem, agent.downloaded, agent.gain, pull)
+        return agent._replace(unsent=unsent, gain=gain), self._fires(after_each)
+
+    def confirm(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Array]:
+        gain = models.exact_gain(agent.downloaded, agent.unsent)
+        return agent._replace(gain=gain), self._fires(gain)
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Upload]:
+        upload = Upload(packed(agent.unsent), agent.synced_pulls)
+        cleared = agent._replace(unsent=models.no_sums(problem), gain=jnp.zeros(()))
+        return cleared._replace(synced_round=now.round), upload
+
+    def serve(
+        self, problem: Problem, server: Server, upload: Upload, now: Moment
+    ) -> tuple[Server, Totals, Array]:
+        server = pooled(server, upload.sums.rows, self.ridge)
+        return server, totals_for(server, upload.synced_pulls), now.agent
+
+    def receive(self, problem: Problem, agent: Agent, totals: Totals, now: Moment) -> Agent:
+        sums = totals.sums.rows
+        newer = sums.pulls > agent.synced_pulls  # a slow download may have been overtaken
+        return agent._replace(
+            downloaded=totals.models.or_else(
+                lambda: models.refit(agent.downloaded, sums, newer, self.ridge)
+            ),
+            gain=jnp.where(agent.unsent.pulls.any(), _UNKNOWN_GAIN, agent.gain),
+            synced_pulls=jnp.maximum(sums.pulls, agent.synced_pulls),
+        )
+
+    def _fires(self, gain: Array) -> Array:
+        return kernels.trigger_fires(gain, jnp.log1p(self.alpha))
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        return True
+
+    def choose_many(self, problem: Problem, state: Any, offers: Offer) -> Array:
+        return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)
+
+    def rounding_risk(self, problem: Problem, state: Any) -> Array:
+        # A NaN gain would never fire again, and nothing else would show it.
+        return jnp.where(jnp.isfinite(state.agents.gain).all(), state.server.risk, jnp.nan)
+
     @property
-    def upload(self) -> UploadRule:  # type: ignore[override]
+    def upload(self) -> UploadRule:
+        """The trigger, as a rule for `LinUCB`."""
         return DeterminantRule(self.alpha)
 
     @classmethod

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits._jax import control
 from fedjax_bandits.components import component
+from fedjax_bandits.kernels import SumTree
+from fedjax_bandits.parts import models, noisy_sync
 from fedjax_bandits.parts.learner import SelfNormalized
-from fedjax_bandits.parts.noisy_sync import Noise, NoisyLearner, State
-from fedjax_bandits.protocols import Problem, Pull, Traffic
+from fedjax_bandits.parts.noisy_sync import Agent, Noise, NoisyLearner, NoisySums
+from fedjax_bandits.protocols import Moment, Offer, Problem, Pull
 
 
 @component
@@ -39,7 +40,6 @@ class FedUCB(NoisyLearner):
 
     _: KW_ONLY
     threshold: float | None = None
-    _diagonal_noise = math.sqrt(2)  # as in (Z + Z') / sqrt(2)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,29 +58,38 @@ class FedUCB(NoisyLearner):
         """Use the self-normalised radius, widened to cover the noise."""
         return cls(epsilon, privacy_delta, delta=delta, beta=SelfNormalized(noise_std, delta))
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        noise = self._noise(problem)
-        return _with_exact_gains(self._start(problem, key, noise, noise.floor, lazy=False))
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, SumTree]:
+        noise, levels = self._noise(problem), self._levels(problem)
+        agent, server = noisy_sync.first_agent(problem, key, levels, noise, noise.floor)
+        return _with_exact_gain(agent), server
 
-    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
-        # Each `gain` is an upper bound: a pull adds less to the shifted determinant than to V's.
-        state = self._learn(problem, state, pull)
-        return state, self._urgent(problem, state, pull.round)
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
+        return self._allowing_for(agent.noise, problem)._pick(agent.models, offer)  # type: ignore[arg-type]
 
-    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
-        state = _with_exact_gains(state)
-        state, traffic = control.cond(
-            self._urgent(problem, state, pull.round),
-            lambda: self._sync(problem, state, pull.round),
-            lambda: (state, Traffic.of()),
-        )
-        return _with_exact_gains(state), traffic
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
+        # `gain` is then an upper bound: a pull adds less to the shifted determinant than to V's.
+        return models.learn_and_gather(problem, *noisy_sync.clip(agent, pull)), False
 
-    def _urgent(self, problem: Problem, state: State, round: Array) -> Array:
-        growth = problem.rounds * problem.agents / (problem.dim * state.noise.floor)
+    def is_due(self, problem: Problem, agent: Agent, round: Array) -> Array:
+        growth = problem.rounds * problem.agents / (problem.dim * agent.noise.floor)
         default = 2.0 * problem.rounds * problem.dim / (1 + jnp.log(3 + growth))
-        urgency = (round - state.synced_round) * jnp.max(state.agents.gain)
+        urgency = (round - agent.synced_round) * agent.gain
         return kernels.trigger_fires(urgency, default if self.threshold is None else self.threshold)
+
+    def confirm(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Array]:
+        agent = _with_exact_gain(agent)
+        return agent, self.is_due(problem, agent, now.round)
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, NoisySums]:
+        return noisy_sync.release(problem, agent, now, diagonal=math.sqrt(2))  # (Z + Z') / sqrt(2)
+
+    def serve(
+        self, problem: Problem, server: SumTree, nodes: NoisySums, now: Moment
+    ) -> tuple[SumTree, NoisySums, bool]:
+        return *noisy_sync.pool(server, nodes), True
+
+    def receive(self, problem: Problem, agent: Agent, totals: NoisySums, now: Moment) -> Agent:
+        return _with_exact_gain(noisy_sync.with_shared(agent, totals))
 
     def _levels(self, problem: Problem) -> int:
         return 1 + (problem.rounds - 1).bit_length()
@@ -95,8 +104,9 @@ class FedUCB(NoisyLearner):
         return Noise(std, matrix_norm, vector_norm, jnp.maximum(matrix_norm, self.ridge))
 
 
-def _with_exact_gains(state: State) -> State:
-    grams = state.agents.unsent.gram
-    shifted = grams + 2 * state.noise.matrix_norm * jnp.eye(grams.shape[-1])
-    gains = jax.vmap(jax.vmap(kernels.determinant_gain), (None, 0))(state.shared.factor, shifted)
-    return state._replace(agents=state.agents._replace(gain=gains.sum(axis=1)))
+def _with_exact_gain(agent: Agent) -> Agent:
+    grams = agent.unsent.gram
+    shifted = grams + 2 * agent.noise.matrix_norm * jnp.eye(grams.shape[-1])
+    return agent._replace(
+        gain=jax.vmap(kernels.determinant_gain)(agent.shared.factor, shifted).sum()
+    )

@@ -1,150 +1,44 @@
-"""LinUCB agents that each trade their unsent sums for the server's totals, when a rule says so."""
+"""FedLinUCB with an upload rule of one's own."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits._jax import control
-from fedjax_bandits._jax.stacks import add, stack, take, zeros_like
+from fedjax_bandits._jax.stacks import add, take
+from fedjax_bandits.algorithms.fedlinucb import FedLinUCB
 from fedjax_bandits.components import component, static
 from fedjax_bandits.kernels import RidgeModel, Sums
-from fedjax_bandits.parts import learner
-from fedjax_bandits.parts.server import Server, new_server, no_sums, receive
+from fedjax_bandits.parts import models
+from fedjax_bandits.parts.learner import RidgeLearner
+from fedjax_bandits.parts.server import Server, Totals, Upload
 from fedjax_bandits.parts.upload_rules import DeterminantRule, Unsent, UploadRule
-from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
+from fedjax_bandits.protocols import Federated, Moment, Offer, Problem, Pull
 
 
 class Agent(NamedTuple):
-    """One agent. Models and sums are stacked over the problem's models."""
+    """FedLinUCB's agent, with one more model."""
 
-    downloaded: RidgeModel | None  # None if the agent acts on `current`
-    current: RidgeModel | None  # with the unsent data; None if a bound on the gain is enough
+    downloaded: RidgeModel
     unsent: Sums
     gain: Float[Array, ""]  # exact if `current` is kept, else an upper bound
     synced_round: Int[Array, ""]
-    synced_pulls: Int[Array, " models"]  # the server's count at that round
-
-
-class State(NamedTuple):
-    agents: Agent
-    server: Server
-
-
-class UploadingLearner(learner.RidgeLearner):
-    """The steps of `LinUCB`, for subclasses that supply its two switches."""
-
-    pairwise = True
-    upload: UploadRule
-    act_on_unsent: bool
-
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        server = new_server(problem, self.ridge)
-        return State(stack(self._synced(problem, server, jnp.int32(0)), problem.agents), server)
-
-    def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
-        agent = take(state.agents, offer.agent)
-        models = agent.current if self.act_on_unsent else agent.downloaded
-        assert models is not None
-        return self._pick(models, offer)
-
-    def plays_stretches(self, problem: Problem) -> bool:
-        return self.upload.monotone and not self.act_on_unsent
-
-    def choose_many(self, problem: Problem, state: State, offers: Offer) -> Array:
-        return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)  # type: ignore[arg-type]
-
-    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
-        agents, index = state.agents, (pull.agent, learner.model_of(problem, pull))
-        if agents.current is not None:
-            current, gain = learner.learn(agents.current, index, pull)
-        else:
-            # Widths only shrink as unsent data gather, so the stale ones bound the gain.
-            assert agents.downloaded is not None
-            factor = take(agents.downloaded.factor, index)
-            widths = jax.vmap(kernels.squared_widths) if factor.ndim > 2 else kernels.squared_widths
-            current, gain = None, jnp.log1p(widths(factor, pull.features))
-        agents = agents._replace(
-            current=current,
-            unsent=learner.gather(problem, agents.unsent, pull, pull.agent),
-            gain=add(agents.gain, pull.agent, jnp.sum(gain)),
-        )
-        if pull.round.ndim:
-            due = self._wants_along(problem, take(state.agents, pull.agent), pull, gain)
-        else:
-            due = self._wants_upload(take(agents, pull.agent), pull.round)
-        return state._replace(agents=agents), due
-
-    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
-        agent, server = state
-        if agent.current is not None:
-            return self._exchange(problem, state, pull)
-        assert agent.downloaded is not None
-        agent = agent._replace(gain=learner.exact_gain(agent.downloaded, agent.unsent))
-        return control.cond(
-            self._wants_upload(agent, pull.round),
-            lambda state: self._exchange(problem, state, pull),
-            lambda state: (state, Traffic.of()),
-            State(agent, server),
-        )
-
-    def rounding_risk(self, problem: Problem, state: State) -> Array:
-        risk = state.server.risk
-        if state.agents.current is not None:
-            risk += kernels.update_risk(state.agents.current, self.ridge)
-        # A NaN gain would never fire again, and nothing else would show it.
-        return jnp.where(jnp.isfinite(state.agents.gain).all(), risk, jnp.nan)
-
-    def _wants_along(self, problem: Problem, agent: Agent, pulls: Pull, gains: Array) -> Array:
-        """Ask the rule after each pull of a stretch. Sums that it does not read cost nothing."""
-        each = jax.vmap(lambda sums, model: add(no_sums(problem), model, sums), (0, 0))(
-            learner.sums_of(pulls), jnp.broadcast_to(learner.model_of(problem, pulls), gains.shape)
-        )
-
-        def ask(sums: Sums, gain: Array, round: Array) -> Array:
-            unsent = kernels.add_sums(agent.unsent, sums)
-            return self._wants_upload(agent._replace(unsent=unsent, gain=agent.gain + gain), round)
-
-        so_far = jax.tree.map(lambda x: jnp.cumsum(x, axis=0, dtype=x.dtype), (each, gains))
-        return jax.vmap(ask)(so_far[0], so_far[1], pulls.round)
-
-    def _wants_upload(self, agent: Agent, round: Array) -> Array:
-        gram, reward_sum, pulls = agent.unsent
-        age = round - agent.synced_round
-        answer = self.upload.should_upload(Unsent(pulls.sum(), age, agent.gain, gram, reward_sum))
-        if jnp.shape(answer) != () or jnp.result_type(answer) != jnp.bool_:
-            raise ValueError(f"upload: should_upload must return one boolean, got {answer!r}")
-        return jnp.asarray(answer)
-
-    def _exchange(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
-        agent = state.agents
-        server = receive(state.server, stack(agent.unsent, 1), self.ridge)
-        traffic = Traffic.of(
-            up=(1, learner.scalars_in(problem, agent.unsent.pulls > 0)),
-            down=(1, learner.scalars_in(problem, server.sums.pulls != agent.synced_pulls)),
-        )
-        return State(self._synced(problem, server, pull.round), server), traffic
-
-    def _synced(self, problem: Problem, server: Server, round: Array) -> Agent:
-        needs_current = self.act_on_unsent or not self.upload.monotone
-        return Agent(
-            downloaded=None if self.act_on_unsent else server.models,
-            current=server.models if needs_current else None,
-            unsent=no_sums(problem),
-            gain=zeros_like(server.risk),
-            synced_round=round,
-            synced_pulls=server.sums.pulls,
-        )
+    synced_pulls: Int[Array, " models"]
+    current: RidgeModel | None  # with the unsent data; not kept if a bound on the gain is enough
 
 
 @component
-class LinUCB(UploadingLearner):
+class LinUCB(RidgeLearner, Federated):
     """Federated LinUCB with an upload rule of your own.
 
-    After each pull the agent asks `upload`. On a yes it sends its unsent sums and downloads the
-    server's totals: one message each way, and no other agent is touched.
+    It is the protocol of He, Wang, Min and Gu (2022), with any test in place of their trigger:
+
+    1. An agent plays the arm with the highest x' V^-1 b + beta sqrt(x' V^-1 x).
+    2. It adds the pull to its unsent sums, and asks `upload`.
+    3. On a yes it sends the sums and downloads the server's totals, as in `FedLinUCB`. That is one
+       message each way, and no other agent is touched.
 
     Args:
         upload: An `UploadRule`. The default makes this FedLinUCB.
@@ -155,12 +49,103 @@ class LinUCB(UploadingLearner):
         ridge: The regulariser, which the papers call lambda.
         choice: `"ucb"` for the highest upper bound, or `"thompson"` for the best arm under a
             parameter drawn from N(estimate, beta^2 V^-1).
+
+    >>> import fedjax_bandits as fb
+    >>> @fb.component
+    ... class EveryTenth(fb.UploadRule):
+    ...     def should_upload(self, unsent):
+    ...         return unsent.count >= 10
+    >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=1)
+    >>> result = fb.simulate(fb.LinUCB(EveryTenth()), env, arrivals, rounds=100, seeds=1)
+    >>> result["messages"].isel(round=-1).squeeze().values.tolist()  # up, down, peer
+    [10, 10, 0]
     """
 
     upload: UploadRule = DeterminantRule()
     act_on_unsent: bool = static(default=False, kw_only=True)
+    pairwise = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         validation.instance("upload", self.upload, UploadRule, "DeterminantRule(alpha=1)")
         validation.flag("act_on_unsent", self.act_on_unsent)
+
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Server]:
+        agent, server = self._fedlinucb.start(problem, key)
+        return Agent(*agent, None if self._bound_is_enough else agent.downloaded), server  # type: ignore[call-arg]
+
+    def choose(self, problem: Problem, agent: Any, offer: Offer) -> Array:
+        return self._pick(agent.current if self.act_on_unsent else agent.downloaded, offer)
+
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array]:
+        if agent.current is None:
+            gain, after_each = models.gain_bounds(problem, agent.downloaded, agent.gain, pull)
+            new = agent._replace(gain=gain)
+        else:
+            current, gain = models.learn(agent.current, models.model_of(problem, pull), pull)
+            new = agent._replace(current=current, gain=agent.gain + gain)
+        new = new._replace(unsent=models.gather(problem, agent.unsent, pull))
+        if pull.round.ndim:
+            return new, self._ask_along(problem, agent, pull, after_each)
+        return new, self._ask(new, pull.round)
+
+    def confirm(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, ArrayLike]:
+        if agent.current is not None:
+            return agent, True
+        agent = agent._replace(gain=models.exact_gain(agent.downloaded, agent.unsent))
+        return agent, self._ask(agent, now.round)
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Upload]:
+        agent, upload = self._fedlinucb.send(problem, agent, now)
+        return agent._replace(current=agent.current and agent.downloaded), upload
+
+    def serve(
+        self, problem: Problem, server: Server, upload: Upload, now: Moment
+    ) -> tuple[Server, Totals, Array]:
+        return self._fedlinucb.serve(problem, server, upload, now)
+
+    def receive(self, problem: Problem, agent: Agent, totals: Totals, now: Moment) -> Agent:
+        agent = self._fedlinucb.receive(problem, agent, totals, now)
+        if agent.current is None:
+            return agent
+        current, gain = models.extended(agent.downloaded, agent.unsent)
+        return agent._replace(current=current, gain=gain)
+
+    def plays_stretches(self, problem: Problem) -> bool:
+        return self._bound_is_enough
+
+    def choose_many(self, problem: Problem, state: Any, offers: Offer) -> Array:
+        return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)
+
+    def rounding_risk(self, problem: Problem, state: Any) -> Array:
+        risk = self._fedlinucb.rounding_risk(problem, state)
+        current = state.agents.current
+        return risk if current is None else risk + kernels.update_risk(current, self.ridge)
+
+    @property
+    def _fedlinucb(self) -> Any:
+        return FedLinUCB(ridge=self.ridge)
+
+    @property
+    def _bound_is_enough(self) -> bool:
+        return self.upload.monotone and not self.act_on_unsent
+
+    def _ask(self, agent: Agent, round: Array) -> Array:
+        gram, reward_sum, pulls = agent.unsent
+        age = round - agent.synced_round
+        answer = self.upload.should_upload(Unsent(pulls.sum(), age, agent.gain, gram, reward_sum))
+        if jnp.shape(answer) != () or jnp.result_type(answer) != jnp.bool_:
+            raise ValueError(f"upload: should_upload must return one boolean, got {answer!r}")
+        return jnp.asarray(answer)
+
+    def _ask_along(self, problem: Problem, agent: Agent, pulls: Pull, gains: Array) -> Array:
+        """Ask after each pull of a stretch. Sums that the rule does not read cost nothing."""
+        taught = jnp.broadcast_to(models.model_of(problem, pulls), gains.shape)
+        each = jax.vmap(add, (None, 0, 0))(models.no_sums(problem), taught, models.sums_of(pulls))
+
+        def ask(sums: Sums, gain: Array, round: Array) -> Array:
+            unsent = kernels.add_sums(agent.unsent, sums)
+            return self._ask(agent._replace(unsent=unsent, gain=gain), round)
+
+        so_far = jax.tree.map(lambda sums: jnp.cumsum(sums, axis=0, dtype=sums.dtype), each)
+        return jax.vmap(ask)(so_far, gains, pulls.round)

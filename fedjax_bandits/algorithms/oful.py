@@ -3,11 +3,11 @@
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import kernels
-from fedjax_bandits._jax.stacks import take
+from fedjax_bandits._jax.stacks import stack, take
 from fedjax_bandits.components import component
 from fedjax_bandits.kernels import RidgeModel
-from fedjax_bandits.parts.learner import RidgeLearner, learn, model_of
-from fedjax_bandits.parts.server import prior_models
+from fedjax_bandits.parts.learner import RidgeLearner
+from fedjax_bandits.parts.models import learn, model_of, prior_models
 from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
 
 
@@ -40,7 +40,7 @@ class Isolated(RidgeLearner):
     """A separate OFUL learner for each agent, and no messages. `LinUCB` describes the arguments."""
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> RidgeModel:
-        return prior_models(problem, self.ridge, problem.agents)
+        return stack(prior_models(problem, self.ridge), problem.agents)
 
     def choose(self, problem: Problem, state: RidgeModel, offer: Offer) -> Array:
         return self._pick(take(state, offer.agent), offer)

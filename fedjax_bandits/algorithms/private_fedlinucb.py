@@ -1,16 +1,18 @@
 """Private-FedLinUCB (Zhou and Chowdhury 2023)."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, static
-from fedjax_bandits.kernels import privacy
+from fedjax_bandits.kernels import SumTree, privacy
+from fedjax_bandits.parts import models, noisy_sync
 from fedjax_bandits.parts.learner import SelfNormalized
-from fedjax_bandits.parts.noisy_sync import Noise, NoisyLearner, State
-from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
+from fedjax_bandits.parts.noisy_sync import Agent, Noise, NoisyLearner, NoisySums
+from fedjax_bandits.protocols import Moment, Offer, Problem, Pull
 
 
 @component
@@ -64,22 +66,40 @@ class PrivateFedLinUCB(NoisyLearner):
         beta = SelfNormalized(noise_std, delta)
         return cls(epsilon, privacy_delta, delta=delta, beta=beta, lazy=False, calibration="paper")
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, SumTree]:
         noise = self._noise(problem)
-        return self._start(problem, key, noise, noise.floor + noise.matrix_norm, self.lazy)
+        ridge = noise.floor + noise.matrix_norm
+        agent, server = noisy_sync.first_agent(problem, key, self._levels(problem), noise, ridge)
+        return agent._replace(models=None) if self.lazy else agent, server
+
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
+        return self._allowing_for(agent.noise, problem)._pick(agent.models or agent.shared, offer)
+
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
+        agent, pull = noisy_sync.clip(agent, pull)
+        if self.lazy:
+            return agent._replace(unsent=models.gather(problem, agent.unsent, pull)), False
+        return models.learn_and_gather(problem, agent, pull), False
+
+    def is_due(self, problem: Problem, agent: Agent, round: Array) -> Array:
+        return round - agent.synced_round >= self._batch_length(problem)
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, NoisySums]:
+        return noisy_sync.release(problem, agent, now)
+
+    def serve(
+        self, problem: Problem, server: SumTree, nodes: NoisySums, now: Moment
+    ) -> tuple[SumTree, NoisySums, bool]:
+        return *noisy_sync.pool(server, nodes), True
+
+    def receive(self, problem: Problem, agent: Agent, totals: NoisySums, now: Moment) -> Agent:
+        return noisy_sync.with_shared(agent, totals)
 
     def plays_stretches(self, problem: Problem) -> bool:
         return self.lazy
 
-    def choose_many(self, problem: Problem, state: State, offers: Offer) -> Array:
+    def choose_many(self, problem: Problem, state: Any, offers: Offer) -> Array:
         return self._allowing_for(state.noise, problem)._pick_fitted(state.shared, offers)
-
-    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
-        due = pull.round - state.synced_round >= self._batch_length(problem)
-        return self._learn(problem, state, pull), due
-
-    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
-        return self._sync(problem, state, pull.round)
 
     def _batch_length(self, problem: Problem) -> int:
         chosen = self.batch_length or math.ceil(math.sqrt(problem.rounds / problem.agents))

@@ -13,6 +13,7 @@ from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.branching import any_run
 from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.engine.legs import NEVER, Leg, draw_schedule, fitted_capacity, leg_length
+from fedjax_bandits.engine.released_paths import with_released_paths
 from fedjax_bandits.engine.reports import Curves, Standing, first_standing, tally
 from fedjax_bandits.engine.rounds import play_rounds
 from fedjax_bandits.engine.setting import check_setting, may_repeat, recorded_rounds
@@ -25,8 +26,8 @@ from fedjax_bandits.engine.totals import (
     read_ledger,
     traffic_curves,
 )
-from fedjax_bandits.engine.turns import first_state
-from fedjax_bandits.engine.world import draw_seeded, in_working_precision, make_world
+from fedjax_bandits.engine.turns import first_state, prepared
+from fedjax_bandits.engine.world import draw_seeded, make_world
 from fedjax_bandits.fingerprints import code_of
 from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 
@@ -119,7 +120,7 @@ def _rollout(
     rounds: int,
     code: Any,
 ) -> Rollout:
-    algorithm = in_working_precision(algorithm)
+    algorithm = prepared(algorithm)
     world = make_world(env, arrivals, draw_seeded(env, arrivals, key), rounds)
     capacity, width = fitted_capacity(world.problem, rounds), world.problem.width
     window, turns = min(capacity, len(record)), 1 if algorithm.simultaneous else width
@@ -163,5 +164,5 @@ def _rollout(
         failed=failed,
         failed_round=end.standing.failed_round,
         rounding_risk=end.standing.risk,
-        state=end.state,
+        state=with_released_paths(end.state),
     )

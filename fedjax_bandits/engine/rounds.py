@@ -17,6 +17,8 @@ from fedjax_bandits.engine.turns import (
     Played,
     as_turns,
     check_health,
+    deliver,
+    delivery_is_due,
     exchange_if,
     make_pull,
     nothing_played,
@@ -64,15 +66,17 @@ def play_rounds(
         before = leg.before + progress.turn // turns
         stop = jnp.minimum(progress.turn + block * turns, total)
         turn, state, played = control.while_loop(lambda now: now.turn < stop, play_chunk, progress)
-        end, health = leg.before + stop // turns, played._replace(scores=None, sent=None)  # type: ignore[arg-type]
+        end = leg.before + stop // turns
+        health = played.without_traffic()._replace(scores=None)  # type: ignore[arg-type]
         health = control.cond(
             leg.records_before(end + 1) > leg.records_before(before + 1),
             lambda: check_health(algorithm, problem, state, end, health),
             lambda: health,
         )
-        return _Progress(turn, state, health._replace(scores=played.scores, sent=played.sent))
+        played = played._replace(risk=health.risk, unsound_round=health.unsound_round)
+        return _Progress(turn, state, played)
 
-    start = _Progress(jnp.int32(0), state, nothing_played(leg, slots))
+    start = _Progress(jnp.int32(0), state, nothing_played(algorithm, leg, slots))
     turn, state, played = control.while_loop(lambda now: now.turn < total, play_block, start)
     return state, played._replace(steps=turn)
 
@@ -109,13 +113,17 @@ def _play_turns(
         due = jnp.logical_and(due, algorithm.simultaneous or active)
         return index + 1, due, state, put(arms, index, arm)
 
+    def goes_on(carry: tuple[Array, Array, Any, Array]) -> Array:
+        index, due, state, _ = carry
+        must_stop = due | delivery_is_due(algorithm, state, take(offers.round, index))
+        return (index < length) & ~any_run(must_stop)
+
     def play_to_exchange(
         carry: tuple[Array, Any, Played, Array],
     ) -> tuple[Array, Any, Played, Array]:
         index, state, played, arms = carry
-        loop = functools.partial(
-            control.while_loop, lambda now: (now[0] < length) & ~any_run(now[1]), play_turn
-        )
+        state, played = deliver(algorithm, problem, leg, take(offers.round, index), state, played)
+        loop = functools.partial(control.while_loop, goes_on, play_turn)
         index, due, state, arms = fused(loop, (index, jnp.bool_(False), state, arms))
         offer, active, rewards = turn_of(index - 1)
         pull = make_pull(offer, active, take(arms, index - 1), rewards)

@@ -31,7 +31,9 @@ from fedjax_bandits.engine.turns import (
     score,
 )
 from fedjax_bandits.engine.world import Slots, World, draw_offers
+from fedjax_bandits.links.networked import unwrapped
 from fedjax_bandits.protocols import Algorithm, Problem, Pull, written_for
+from fedjax_bandits.protocols.messages import only_where
 
 _CPU_TURNS, _ACCELERATOR_TURNS = 24, 64  # longer stretches waste more, but take fewer steps
 _MOST_NUMBERS = 2**19  # in the features of one stretch
@@ -50,6 +52,7 @@ class _Queues(NamedTuple):
 
 def stretch_turns(algorithm: Algorithm, problem: Problem, capacity: int) -> int:
     """Return the turns in a stretch, or 0 if single rounds are needed, or would be quicker."""
+    algorithm = unwrapped(algorithm)
     declared = written_for(algorithm, "plays_stretches", "choose", "observe")
     if not declared or not algorithm.plays_stretches(problem) or control.is_eager():
         return 0
@@ -79,7 +82,8 @@ def play_stretches(
     order, starts, ends = _line_up(algorithm, problem, leg, slots)
     order = jnp.pad(order, (0, length + 1))
     offsets = jnp.arange(length, dtype=jnp.int32)
-    is_current = written_for(algorithm, "choose_many", "init", "choose", "observe", "communicate")
+    steps = ("init", "start", "choose", "observe", "receive", "communicate")
+    is_current = written_for(algorithm, "choose_many", *steps)
     kind = type(algorithm) if is_current else Algorithm
 
     def next_to_play(cursor: Array, end: Array) -> Array:
@@ -142,7 +146,7 @@ def play_stretches(
     queues, state, played = control.while_loop(
         lambda carry: unfinished(carry[0]),
         play_to_exchange,
-        (queues, state, nothing_played(leg, slots)),
+        (queues, state, nothing_played(algorithm, leg, slots)),
     )
     played = check_health(algorithm, problem, state, leg.before + leg.length, played)
     return state, played._replace(steps=queues.steps)
@@ -178,10 +182,5 @@ def _line_up(
 
 def _only(kept: Array, pulls: Pull) -> Pull:
     """Empty the slots of the turns that are not kept."""
-
-    def emptied(values: Array) -> Array:
-        mask = jnp.expand_dims(kept, tuple(range(1, values.ndim)))
-        return jnp.where(mask, values, jnp.zeros((), values.dtype))
-
-    active, features, reward = map(emptied, (pulls.active, pulls.features, pulls.reward))
+    active, features, reward = only_where(kept, (pulls.active, pulls.features, pulls.reward))
     return pulls._replace(active=active, features=features, reward=reward)

@@ -8,10 +8,11 @@ from jaxtyping import Array, Float, Int
 
 from fedjax_bandits._jax.branching import when, when_row
 from fedjax_bandits._jax.linalg import once
-from fedjax_bandits._jax.stacks import put, stack, take
+from fedjax_bandits._jax.stacks import add, put, stack, take
 from fedjax_bandits.engine.legs import NEVER, Leg
 from fedjax_bandits.engine.totals import Ledger, charge, empty_ledger, normalised
-from fedjax_bandits.engine.world import Slots, World, best_mean
+from fedjax_bandits.engine.world import Slots, World, best_mean, in_working_precision
+from fedjax_bandits.links.networked import Networked, unwrapped
 from fedjax_bandits.protocols import Algorithm, Draw, Offer, Problem, Pull, Traffic
 
 
@@ -28,10 +29,18 @@ class Played(NamedTuple):
 
     scores: Scores
     sent: Ledger  # before each round to keep, since the one before; and then the rest
+    lost: Int[Array, "records 3"] | None  # messages, likewise; None over perfect links
     risk: Float[Array, ""]
     unsound_round: Int[Array, ""]  # where the risk was first found not to be finite
     dues: Int[Array, ""]  # times that an exchange was due
     steps: Int[Array, ""]  # turns or stretches, each of which had to wait for the one before
+
+    def without_traffic(self) -> "Played":
+        return self._replace(sent=None, lost=None)  # type: ignore[arg-type]
+
+
+def prepared(algorithm: Algorithm) -> Algorithm:
+    return in_working_precision(unwrapped(algorithm))
 
 
 def first_state(algorithm: Algorithm, world: World) -> Any:
@@ -50,11 +59,12 @@ def as_turns(algorithm: Algorithm, slots: Slots) -> tuple[Slots, int]:
     return jax.tree.map(jnp.ravel, slots), slots.agent.shape[1]
 
 
-def nothing_played(leg: Leg, slots: Slots) -> Played:
+def nothing_played(algorithm: Algorithm, leg: Leg, slots: Slots) -> Played:
     shape, none = slots.agent.shape, jnp.int32(0)
     scores = Scores(jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape))
     sent = stack(empty_ledger(), len(leg.record) + 1)
-    return Played(scores, sent, jnp.zeros(()), jnp.int32(NEVER), none, none)
+    lost = jnp.zeros((len(sent), 3), jnp.int32) if isinstance(algorithm, Networked) else None
+    return Played(scores, sent, lost, jnp.zeros(()), jnp.int32(NEVER), none, none)
 
 
 def make_pull(offer: Offer, active: Array, arm: Array, rewards: Array) -> Pull:
@@ -99,7 +109,7 @@ def exchange_if(
     """Let the agents that made `pull` communicate, and count what they send."""
     if type(algorithm).communicate is Algorithm.communicate:
         return state, played
-    context = (algorithm, problem, pull)
+    before, context = state, (algorithm, problem, pull)
     if algorithm.pairwise:
         rest = (state._replace(agents=None), Traffic.of())
         agents, (state, traffic) = when_row(
@@ -108,9 +118,23 @@ def exchange_if(
         state = state._replace(agents=agents)
     else:
         state, traffic = when(due, _communicate, (state, Traffic.of()), *context)
-    place = leg.records_before(pull.round)
-    sent = put(played.sent, place, charge(take(played.sent, place), traffic))
-    return state, played._replace(sent=sent, dues=played.dues + due)
+    played = _charged(played, leg, pull.round, traffic, before, state)
+    return state, played._replace(dues=played.dues + due)
+
+
+def delivery_is_due(algorithm: Algorithm, state: Any, round: Array) -> Any:
+    """Tell whether a round must open with what links have held. Mostly that is plain False."""
+    holds = isinstance(algorithm, Networked) and bool(state.network.in_flight)
+    return holds and algorithm.next_delivery(state) <= round  # type: ignore[attr-defined]
+
+
+def deliver(
+    algorithm: Algorithm, problem: Problem, leg: Leg, round: Array, state: Any, played: Played
+) -> tuple[Any, Played]:
+    if (due := delivery_is_due(algorithm, state, round)) is False:
+        return state, played
+    after, traffic = when(due, _deliver, (state, Traffic.of()), algorithm, problem, round)
+    return after, _charged(played, leg, round, traffic, state, after)
 
 
 def check_health(
@@ -119,6 +143,21 @@ def check_health(
     risk = jnp.asarray(algorithm.rounding_risk(problem, state), float)
     unsound = jnp.minimum(played.unsound_round, jnp.where(jnp.isfinite(risk), NEVER, round))
     return played._replace(risk=jnp.maximum(played.risk, risk), unsound_round=unsound)
+
+
+def _charged(
+    played: Played, leg: Leg, round: Array, traffic: Traffic, before: Any, after: Any
+) -> Played:
+    place = leg.records_before(round)
+    sent = put(played.sent, place, charge(take(played.sent, place), traffic))
+    if played.lost is None:
+        return played._replace(sent=sent)
+    lost = add(played.lost, place, after.network.lost - before.network.lost)
+    return played._replace(sent=sent, lost=lost)
+
+
+def _deliver(carry: Any, algorithm: Networked, problem: Problem, round: Array) -> Any:
+    return algorithm.deliver(problem, carry[0], round)
 
 
 def _communicate(carry: Any, algorithm: Algorithm, problem: Problem, pull: Pull) -> Any:

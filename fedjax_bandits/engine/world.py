@@ -97,6 +97,7 @@ def make_world(
         pool=in_working_precision(env.pool(instance, arrivals.agents)),
         sample_set=env.set_sampler(instance),
         traced_rounds=traced_rounds,
+        info_layout=tuple(map(_layout, (sample.info or {}).values())),
     )
     means = env.pool_means(instance) if written_for(env, "pool_means", "draw", "pool") else None
     if means is None or problem.pool is None:
@@ -131,6 +132,15 @@ def draw_offers(
     available = jnp.ones(draws.means.shape, bool) if draws.available is None else draws.available
     offer = Offer(round, slots.agent, draws.features, available, slots.bits, keys, draws.info or {})
     return offer, draws
+
+
+def _layout(sample: Any) -> Any:
+    def layout(leaf: Any) -> jax.ShapeDtypeStruct:
+        dtype = jnp.result_type(leaf)
+        is_float = jnp.issubdtype(dtype, jnp.floating)
+        return jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(float) if is_float else dtype)
+
+    return jax.tree.map(layout, sample)
 
 
 def _choice_key(key: PRNGKeyArray, pull: Array) -> PRNGKeyArray:

@@ -23,6 +23,7 @@ from fedjax_bandits.kernels.exploration import (
 )
 from fedjax_bandits.kernels.gossip import chebyshev_gossip, mixing_matrix, second_eigenvalue
 from fedjax_bandits.kernels.health import fit_risk, update_risk
+from fedjax_bandits.kernels.median import geometric_median
 from fedjax_bandits.kernels.privacy import (
     SumTree,
     add_to_tree,
@@ -38,6 +39,7 @@ from fedjax_bandits.kernels.ridge import (
     empty_sums,
     extend_model,
     fit_model,
+    nearest_gram,
     prior_model,
     pull_sums,
     update_model,
@@ -65,9 +67,11 @@ __all__ = [
     "fit_risk",
     "g_optimal_design",
     "gaussian_privacy_delta",
+    "geometric_median",
     "intersect_survivors",
     "mixed_softmax_policy",
     "mixing_matrix",
+    "nearest_gram",
     "optimistic_scores",
     "prior_model",
     "pull_sums",

@@ -1,5 +1,7 @@
 """Averaging over a graph, by talking to neighbours only."""
 
+from typing import Any
+
 import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
@@ -49,7 +51,11 @@ def chebyshev_gossip(
     def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         previous, current, ratio = carry
         mixed = previous + ratio * (matmul(mixing, current) - previous)
-        ratio = 1 / (1 - eigenvalue**2 * jnp.where(index == 0, 2, ratio) / 4)
-        return current, mixed, ratio.astype(values.dtype)
+        return current, mixed, next_weight(ratio, index, eigenvalue).astype(values.dtype)
 
     return control.fori_loop(0, steps, step, (values, values, jnp.ones((), values.dtype)))[1]
+
+
+def next_weight(weight: Any, step: Any, eigenvalue: Any) -> Any:
+    """Return the weight of the mixed values in the step after `step`. That of step 0 is 1."""
+    return 1 / (1 - eigenvalue**2 * (weight + (step == 0)) / 4)

@@ -50,6 +50,13 @@ def add_to_tree(
     return SumTree(exact, released, size), node + noise
 
 
+def with_node(tree: SumTree, node: Float[Array, "*shape"]) -> SumTree:
+    """Return the tree of one who only hears the released nodes, after the next of them."""
+    size = tree.size + 1
+    released = jnp.where(_spans(tree) == size & -size, node, tree.released)
+    return tree._replace(released=released, size=size)
+
+
 def tree_total(tree: SumTree) -> Float[Array, "*shape"]:
     """Return the noisy sum of all values from released nodes alone; NaN if the tree overflowed."""
     total = jnp.sum(tree.released, axis=0, where=(_spans(tree) & tree.size) > 0)
@@ -57,8 +64,8 @@ def tree_total(tree: SumTree) -> Float[Array, "*shape"]:
 
 
 def _spans(tree: SumTree) -> Array:
-    levels = jnp.arange(len(tree.exact), dtype=jnp.int32)
-    return jnp.expand_dims(1 << levels, range(1, tree.exact.ndim))
+    levels = jnp.arange(len(tree.released), dtype=jnp.int32)
+    return jnp.expand_dims(1 << levels, range(1, tree.released.ndim))
 
 
 def zcdp_noise_std(epsilon: ArrayLike, privacy_delta: ArrayLike, sensitivity: ArrayLike) -> Array:

@@ -10,7 +10,7 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from fedjax_bandits._jax.linalg import inner, inverse_factor
+from fedjax_bandits._jax.linalg import inner, inverse_factor, matmul
 from fedjax_bandits.kernels.trigger import grown_factor
 
 
@@ -46,6 +46,17 @@ def pull_sums(features: Float[Array, " dim"], reward: ArrayLike, active: ArrayLi
 def add_sums(left: Sums, right: Sums) -> Sums:
     """Pool two sets of pulls."""
     return Sums(*map(jnp.add, left, right))
+
+
+def nearest_gram(matrix: Float[Array, "*batch dim dim"]) -> Float[Array, "*batch dim dim"]:
+    """Raise the negative eigenvalues of a symmetric matrix to 0, as after noise or rounding.
+
+    >>> nearest_gram(jnp.array([[2.0, 0.0], [0.0, -1.0]])).tolist()
+    [[2.0, 0.0], [0.0, 0.0]]
+    """
+    values, vectors = jnp.linalg.eigh(matrix)
+    excess = matmul(vectors * jnp.minimum(values, 0)[..., None, :], vectors.mT)
+    return matrix - (excess + excess.mT) / 2
 
 
 def prior_model(dim: int, ridge: ArrayLike) -> RidgeModel:

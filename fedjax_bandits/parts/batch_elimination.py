@@ -1,52 +1,81 @@
-"""What DisBE-LUCB, DecBE-LUCB and BatchLinUCB-DG share: all but how agents pool their sums."""
+"""What DisBE-LUCB, DecBE-LUCB and BatchLinUCB-DG share: settings, and an agent's batches."""
 
-import abc
 import math
 from dataclasses import KW_ONLY
-from typing import ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits._jax import random
+from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.stacks import put, stack, take, zeros_like
 from fedjax_bandits.components import component, static
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.parts.batch_grid import Batch, batch_grid
 from fedjax_bandits.parts.batch_policy import Evidence, PoolPolicy, Sample, SampledPolicy
-from fedjax_bandits.parts.rounds import OFFER_AXES, over_stretch
-from fedjax_bandits.protocols import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
+from fedjax_bandits.protocols import Arrivals, Federated, Moment, Offer, Problem, Pull, over_stretch
+from fedjax_bandits.protocols.messages import only_where
 
 
 class Learner(NamedTuple):
-    """What an agent has learnt. Agents that are bound to agree share one."""
-
-    models: RidgeModel  # one for each finished batch
+    models: RidgeModel  # one for each finished batch; the prior keeps every arm
     policy: PoolPolicy | SampledPolicy
 
 
 class Gathered(NamedTuple):
-    """What the agents have kept of the current batch."""
+    """What an agent has kept of the current batch."""
 
-    reward_sums: Float[Array, "agents dim"]
-    grams: Float[Array, "agents dim dim"] | None  # if they are sent
-    sets: Int[Array, "agents sets"] | None  # how often each was met, if ExpPol uses those
+    reward_sums: Float[Array, " dim"]  # u
+    grams: Float[Array, "dim dim"] | None  # if they are sent
+    sets: Int[Array, " sets"] | None  # how often each was met, if ExpPol uses those
+    pulls: Int[Array, ""]  # in u
 
 
-class State(NamedTuple):
-    learners: Learner  # stacked
+class Ended(NamedTuple):
+    """What an agent needs of the batch before, when the total for it comes."""
+
+    mean_gram: Float[Array, "dim dim"] | None  # E[x x'] under the policy that it played
+    sets: Int[Array, " sets"] | None
+    pulls: Int[Array, ""]  # in the largest total that has come
+
+
+class Agent(NamedTuple):
+    learner: Learner
     gathered: Gathered
+    ended: Ended
     finished: Int[Array, ""]  # batches
     batch: Batch  # the current one; in the last, all 0
     risk: Float[Array, ""]
     key: PRNGKeyArray  # of the random stream that all agents know
 
 
+class Report(NamedTuple):
+    """The sums of one batch: an agent's, or the total of all that the server has heard."""
+
+    batch: Int[Array, ""]
+    pulls: Int[Array, ""]
+    reward_sum: Float[Array, " dim"]
+    gram: Float[Array, "dim dim"] | None = None
+
+
+def report_of(agent: Agent) -> Report:
+    reward_sum, gram, _, pulls = agent.gathered
+    return Report(agent.finished, pulls, reward_sum, gram)
+
+
+def with_reports(total: Report, reports: Report) -> Report:
+    """Add stacked reports to the server's total. Only the latest batch counts."""
+    rows = jax.tree.map(lambda old, new: jnp.concatenate([old[None], new]), total, reports)
+    latest = jnp.max(rows.batch)
+    sums = jax.tree.map(lambda x: jnp.sum(x, 0, x.dtype), only_where(rows.batch == latest, rows))
+    return sums._replace(batch=latest)
+
+
 @component
-class BatchElimination(Algorithm):
-    """Agents that play a fixed policy in each batch. `DisBELUCB` describes the arguments."""
+class BatchElimination(Federated):
+    """Agents that play a fixed policy in each batch."""
 
     _: KW_ONLY
     beta: float = 1.0
@@ -56,8 +85,6 @@ class BatchElimination(Algorithm):
     warm_start: bool = static(default=False, kw_only=True)
 
     simultaneous = True
-    _has_server: ClassVar[bool] = True
-    _sends_gram: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         validation.non_negative("beta", self.beta)
@@ -66,18 +93,6 @@ class BatchElimination(Algorithm):
             validation.count("batches", self.batches, minimum=2)
         validation.one_of("exploration", self.exploration, ("shared", "own", "g_optimal"))
         validation.flag("warm_start", self.warm_start)
-
-    @abc.abstractmethod
-    def _exchange(self, problem: Problem, state: State) -> tuple[Array, Traffic]:
-        """Return the sum of all agents' reward sums as it arrives, `[dim]` or `[agents, dim]`."""
-
-    @abc.abstractmethod
-    def _gram(self, problem: Problem, state: State, learner: Learner, key: PRNGKeyArray) -> Array:
-        """Return the Gram matrix that a learner pairs with that sum, without the ridge."""
-
-    def _delay(self, problem: Problem) -> int:
-        """Return the rounds that an exchange adds to each batch."""
-        return 0
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
         name = type(self).__name__
@@ -96,106 +111,119 @@ class BatchElimination(Algorithm):
                 "env cannot do: use exploration='g_optimal', or an env such as Pool or UniformBox"
             )
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        agents, dim, pool = problem.agents, problem.dim, problem.pool
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Any]:
+        dim, pool, none = problem.dim, problem.pool, jnp.int32(0)
         kind = SampledPolicy if pool is None else PoolPolicy
         learner = Learner(
             stack(kernels.prior_model(dim, self.ridge), max(1, len(self._grid(problem)))),
             kind.first(problem, self.warm_start or self.exploration == "g_optimal"),
         )
-        gathered = Gathered(jnp.zeros((agents, dim)), None, None)
-        if self._sends_gram:
-            gathered = gathered._replace(grams=jnp.zeros((agents, dim, dim)))
+        sets = None
         if pool is not None and self.exploration == "own":
-            gathered = gathered._replace(sets=jnp.zeros(pool.probabilities.shape, jnp.int32))
-        learners = stack(learner, 1 if self._agents_agree else agents)
-        none = jnp.int32(0)
-        batch = self._batch(problem, none)
-        return State(learners, gathered, none, batch, jnp.zeros(()), key)
+            sets = jnp.zeros(len(pool.features), jnp.int32)
+        gathered = Gathered(jnp.zeros(dim), None, sets, none)
+        ended, batch = Ended(jnp.zeros((dim, dim)), sets, none), self._batch(problem, none)
+        agent = Agent(learner, gathered, ended, none, batch, jnp.zeros(()), key)
+        return agent, report_of(agent)
 
-    def plays_stretches(self, problem: Problem) -> bool:
-        return True
+    def common(self) -> tuple[str, ...]:
+        agree = self.exploration != "own"
+        return ("learner", "ended", "finished", "batch", "risk", "key") if agree else ()
 
-    def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
-        def draw_arm(learner: Learner, offer: Offer) -> Array:
-            return learner.policy.draw_arm(self._evidence(state, learner), offer)
+    def refuses_link(self, direction: str) -> str | None:
+        if direction == "reward":
+            return "it counts on every reward of a batch coming within that batch"
+        return super().refuses_link(direction)
 
-        if self._agents_agree:
-            return jax.vmap(draw_arm, (None, OFFER_AXES))(take(state.learners, 0), offer)
-        return jax.vmap(draw_arm, (0, OFFER_AXES))(state.learners, offer)
+    def rounding_risk(self, problem: Problem, state: Any) -> Array:
+        return jnp.max(state.agents.risk)
 
-    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array | bool]:
+    def _draw_arm(self, agent: Agent, offer: Offer) -> Array:
+        return agent.learner.policy.draw_arm(self._evidence(agent), offer)
+
+    def _gather(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array | bool]:
+        """Keep sums in a batch's first half, and decision sets in its second. Say if it ends."""
         if not self._grid(problem):
-            return state, False
-        reward_sums, grams, sets = state.gathered
-        estimating = (pull.round <= state.batch.end - state.batch.exploring)[..., None]
+            return agent, False
+        reward_sums, grams, sets, pulls = agent.gathered
+        estimating = pull.round <= agent.batch.end - agent.batch.exploring
         features = jnp.where(estimating[..., None], pull.features, 0)
         reward_sums += over_stretch(pull.reward[..., None] * features, pull)
+        pulls += over_stretch(jnp.int32(pull.active & estimating), pull)
         if grams is not None:
             grams += over_stretch(features[..., None] * features[..., None, :], pull)
         if sets is not None:
-            met = (pull.agent, pull.offer.info["set"])
-            sets = sets.at[met].add(jnp.int32(pull.active & ~estimating))
-        state = state._replace(gathered=Gathered(reward_sums, grams, sets))
-        return state, pull.round == state.batch.end
+            sets = sets.at[pull.offer.info["set"]].add(jnp.int32(pull.active & ~estimating))
+        agent = agent._replace(gathered=Gathered(reward_sums, grams, sets, pulls))
+        return agent, pull.round == agent.batch.end
 
-    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
-        count = 1 if self._agents_agree else problem.agents
-        totals, traffic = self._exchange(problem, state)
-        totals = jnp.broadcast_to(totals, (count, problem.dim))
-        agents = jnp.arange(count, dtype=jnp.int32)
-        learners, risks = jax.lax.map(
-            lambda row: self._learn(problem, state, *row), (state.learners, totals, agents)
+    def _end_batch(self, problem: Problem, agent: Agent, mean_gram: Array | None = None) -> Agent:
+        """Begin the next batch, with the same survivors and policy until a total comes."""
+        return agent._replace(
+            gathered=zeros_like(agent.gathered),
+            ended=Ended(mean_gram, agent.gathered.sets, jnp.int32(0)),
+            finished=agent.finished + 1,
+            batch=self._batch(problem, agent.finished + 1),
         )
-        finished = state.finished + 1
-        batch, risk = self._batch(problem, finished), jnp.maximum(state.risk, jnp.max(risks))
-        return State(
-            learners, zeros_like(state.gathered), finished, batch, risk, state.key
-        ), traffic
 
-    def rounding_risk(self, problem: Problem, state: State) -> Array:
-        return state.risk
+    def _eliminate(
+        self, problem: Problem, agent: Agent, total: Report, gram: Array, now: Moment
+    ) -> Agent:
+        """Fit the batch that has ended, and plan the current one, if the total is still of use."""
+        batch = agent.batch
+        in_time = (batch.end == 0) | (now.round <= batch.end - batch.exploring)
+        is_news = (total.batch == agent.finished - 1) & (total.pulls > agent.ended.pulls)
 
-    @property
-    def _agents_agree(self) -> bool:
-        return self._has_server and self.exploration != "own"
+        def learn(agent: Agent) -> Agent:
+            learner, risk = self._learn(problem, agent, total, gram, now)
+            return agent._replace(
+                learner=learner,
+                gathered=zeros_like(agent.gathered),  # its sums must come from one policy
+                ended=agent.ended._replace(pulls=total.pulls),
+                risk=jnp.maximum(agent.risk, risk),
+            )
+
+        return control.provided(problem.reliable or in_time & is_news, learn, agent)
+
+    def _learn(
+        self, problem: Problem, agent: Agent, total: Report, gram: Array, now: Moment
+    ) -> tuple[Learner, Array]:
+        batch = self._batch(problem, total.batch)
+        model = kernels.fit_model(Sums(gram, total.reward_sum, total.pulls), self.ridge)
+        models = put(agent.learner.models, total.batch, model)
+
+        sample = None
+        if self.exploration != "g_optimal":
+            stream = 1 + (now.agent if self.exploration == "own" else 0)
+            sample = Sample(
+                size=jnp.int32(batch.exploring),
+                most=max((batch.exploring for batch in self._grid(problem)), default=1),
+                ridge=self.ridge / total.pulls.astype(float),
+                key=random.derived_key(agent.key, total.batch, stream),
+                counts=agent.ended.sets,
+            )
+        evidence = Evidence(models, agent.finished, self.beta)
+        policy = agent.learner.policy.renewed(problem, evidence, sample)
+
+        # The reward sums drift as rank-one updates do. An expected Gram matrix is one sum.
+        rounds = jnp.int32(batch.estimating)
+        risk = kernels.update_risk(model._replace(updates=rounds), self.ridge)
+        risk += kernels.fit_risk(model, 1 if total.gram is None else rounds)
+        return Learner(models, policy), risk
+
+    def _delay(self, problem: Problem) -> int:
+        """Return the rounds that an exchange adds to each batch."""
+        return 0
 
     def _grid(self, problem: Problem) -> list[Batch]:
         sizes = {"agents": problem.agents, "dim": problem.dim, "rounds": problem.rounds}
         return batch_grid(**sizes, batches=self.batches, delay=self._delay(problem))
 
-    def _batch(self, problem: Problem, finished: Array) -> Batch:
-        return Batch(*take(jnp.array([*self._grid(problem), Batch(0, 0, 0)], jnp.int32), finished))
+    def _batch(self, problem: Problem, number: Array) -> Batch:
+        return Batch(*take(jnp.array([*self._grid(problem), Batch(0, 0, 0)], jnp.int32), number))
 
-    def _evidence(self, state: State, learner: Learner) -> Evidence:
-        return Evidence(learner.models, state.finished, self.beta)
-
-    def _learn(
-        self, problem: Problem, state: State, learner: Learner, total: Array, agent: Array
-    ) -> tuple[Learner, Array]:
-        """Fit the batch that has ended, and plan the next. Also return the rounding risk."""
-        rounds = jnp.int32(state.batch.estimating)
-        gram = self._gram(problem, state, learner, _batch_key(state, 0))
-        sums = Sums(gram, total, problem.agents * rounds)
-        model = kernels.fit_model(sums, self.ridge)
-        models = put(learner.models, state.finished, model)
-
-        sample = None
-        if self.exploration != "g_optimal":
-            sample = Sample(
-                size=jnp.int32(state.batch.exploring),
-                most=max((batch.exploring for batch in self._grid(problem)), default=1),
-                ridge=self.ridge / sums.pulls.astype(float),
-                key=_batch_key(state, 1 + (agent if self.exploration == "own" else 0)),
-                counts=take(state.gathered.sets, agent),
-            )
-        evidence = Evidence(models, state.finished + 1, self.beta)
-        policy = learner.policy.renewed(problem, evidence, sample)
-
-        # The reward sums drift as rank-one updates do. An expected Gram matrix is one sum.
-        risk = kernels.update_risk(model._replace(updates=rounds), self.ridge)
-        risk += kernels.fit_risk(model, rounds if self._sends_gram else 1)
-        return Learner(models, policy), risk
+    def _evidence(self, agent: Agent) -> Evidence:
+        return Evidence(agent.learner.models, agent.finished, self.beta)
 
 
 @component
@@ -224,15 +252,10 @@ class ExpectedGramElimination(BatchElimination):
                 f"decision sets: set gram_samples, to {pulls} or more for full accuracy"
             )
 
-    def _gram(self, problem: Problem, state: State, learner: Learner, key: PRNGKeyArray) -> Array:
-        evidence = self._evidence(state, learner)
-        mean = learner.policy.mean_gram(problem, evidence, key, self.gram_samples)
-        return problem.agents * state.batch.estimating * mean
-
-
-def _batch_key(state: State, use: ArrayLike) -> PRNGKeyArray:
-    """Derive a key for one use in this batch. `jax.random.fold_in` takes longer to compile."""
-    return random.to_key(jnp.stack(random.threefry(state.key, state.finished, use)))
+    def _mean_gram(self, problem: Problem, agent: Agent) -> Array:
+        """Return E[x x'] under the agent's policy."""
+        key, policy = random.derived_key(agent.key, agent.finished, 0), agent.learner.policy
+        return policy.mean_gram(problem, self._evidence(agent), key, self.gram_samples)
 
 
 def _knows_sets(problem: Problem) -> bool:

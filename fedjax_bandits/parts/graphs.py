@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_bandits import validation
+from fedjax_bandits.kernels.gossip import next_weight
 
 Graph = str | tuple[tuple[int, ...], ...]  # a name, or the rows of an adjacency matrix
 
@@ -30,7 +31,17 @@ class Network(NamedTuple):
 
     mixing: np.ndarray
     eigenvalue: float  # |lambda_2|
-    edges: int
+    pairs: np.ndarray  # [2, both ways along each edge]
+
+    @property
+    def edges(self) -> int:
+        return self.pairs.shape[1] // 2
+
+    def chebyshev_weights(self, steps: int) -> list[float]:
+        weights = [1.0]
+        for step in range(steps - 1):
+            weights.append(next_weight(weights[-1], step, self.eigenvalue))
+        return weights
 
     def gossip_steps(self, accuracy: float) -> int:
         """Return S of inequality (29) in Amani et al. (2023). One step averages a full graph."""
@@ -94,7 +105,7 @@ def network(graph: Graph, agents: int, weights: str) -> Network:
         laplacian, step = _laplacian(adjacency), 1 / (adjacency.sum(axis=1).max() + 1)
     mixing = np.eye(agents) - step * laplacian
     eigenvalue = np.abs(np.linalg.eigvalsh(mixing - 1 / agents)).max()
-    return Network(mixing, float(eigenvalue), int(adjacency.sum()) // 2)
+    return Network(mixing, float(eigenvalue), np.array(adjacency.nonzero(), np.int32))
 
 
 def _check_size(agents: int, weights: str) -> None:

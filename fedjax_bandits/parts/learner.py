@@ -1,33 +1,24 @@
-"""What agents of the LinUCB family share: settings, the choice of arm, and learning from it."""
+"""What algorithms of the LinUCB family share: their settings, and the choice of arm."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax import random
-from fedjax_bandits._jax.branching import each_where
-from fedjax_bandits._jax.linalg import WRITTEN_OUT, matmul, on_cpu, once
-from fedjax_bandits._jax.stacks import add, put, take
+from fedjax_bandits._jax.linalg import WRITTEN_OUT, on_cpu, once
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.components import component, static
-from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.kernels import RidgeModel
 from fedjax_bandits.kernels.choice import best_arms
 from fedjax_bandits.kernels.confidence import fitted_scores, screened_scores
-from fedjax_bandits.protocols import Algorithm, Offer, Problem, Pull
+from fedjax_bandits.protocols import Algorithm, Offer
 
 _SCREENED_SIZE = 16  # with fewer arms or features, all widths cost less than ruling some out
-
-
-class Agent(NamedTuple):
-    """An agent that tracks its gain. Models and sums are stacked over the problem's models."""
-
-    models: RidgeModel  # with the unsent data
-    unsent: Sums
-    gain: Float[Array, ""]  # what the unsent data add to its log-determinant
 
 
 @component
@@ -51,7 +42,7 @@ class SelfNormalized:
 
 @component
 class RidgeLearner(Algorithm):
-    """An algorithm whose agents choose from ridge models. `LinUCB` describes the arguments."""
+    """An algorithm whose agents choose from ridge models."""
 
     _: KW_ONLY
     beta: float | SelfNormalized | Callable[[Any], ArrayLike] = 1.0
@@ -108,47 +99,3 @@ class RidgeLearner(Algorithm):
                 theta_norm=self.beta.theta_norm,
             )
         return jnp.asarray(self.beta(round - 1), float) if callable(self.beta) else self.beta
-
-
-def model_of(problem: Problem, pull: Pull) -> Any:
-    """Return the index of the model that a pull teaches."""
-    return 0 if problem.models == 1 else pull.arm
-
-
-def learn(models: RidgeModel, index: Any, pull: Pull) -> tuple[RidgeModel, Array]:
-    """Update one of some stacked models. Return them, and the gain in log-determinant."""
-    model, gain = kernels.update_model(take(models, index), pull.features, pull.reward, pull.active)
-    return put(models, index, model), gain
-
-
-def sums_of(pull: Pull) -> Sums:
-    """Return the sums of one pull, or of each in a stretch."""
-    sums = jax.vmap(kernels.pull_sums) if pull.reward.ndim else kernels.pull_sums
-    return sums(pull.features, pull.reward, pull.active)
-
-
-def gather(problem: Problem, unsent: Sums, pull: Pull, *row: Array) -> Sums:
-    """Add a pull, or a stretch of them, to `unsent[*row]`, which is stacked over the models."""
-    if not pull.reward.ndim or problem.models > 1:
-        return add(unsent, (*row, model_of(problem, pull)), sums_of(pull))
-    features, count = pull.features, pull.active.sum(dtype=jnp.int32)
-    sums = Sums(matmul(features.T, features), matmul(pull.reward, features), count)
-    return add(unsent, (*row, 0), sums)
-
-
-def exact_gain(models: RidgeModel, sums: Sums) -> Array:
-    """Return what adding `sums` would gain in log-determinant, over all of an agent's models."""
-    gains = each_where(
-        sums.pulls > 0,
-        lambda _, factor, gram: kernels.determinant_gain(factor, gram),
-        jnp.zeros_like(models.log_det),
-        models.factor,
-        sums.gram,
-    )
-    return jnp.sum(gains)
-
-
-def scalars_in(problem: Problem, changed: Bool[Array, "*agents models"]) -> Array:
-    """Count the scalars in messages that carry a matrix and a vector for each changed model."""
-    carried = changed.size if problem.models == 1 else jnp.sum(changed)
-    return jnp.int32(carried * (problem.dim**2 + problem.dim))

@@ -7,8 +7,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from fedjax_bandits._jax import control
-from fedjax_bandits.parts.rounds import over_stretch
-from fedjax_bandits.protocols import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
+from fedjax_bandits.protocols import (
+    Algorithm,
+    Arrivals,
+    Offer,
+    Problem,
+    Pull,
+    Traffic,
+    over_stretch,
+)
 
 
 class Phase(NamedTuple):

@@ -1,15 +1,14 @@
-"""The server of the LinUCB family, which pools the sums that agents upload."""
+"""The server of the LinUCB family, and the messages that it trades with the agents."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from fedjax_bandits import kernels
-from fedjax_bandits._jax.branching import each_where
-from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.kernels import RidgeModel, Sums
-from fedjax_bandits.protocols import Problem
+from fedjax_bandits.parts.models import no_sums, prior_models, refit
+from fedjax_bandits.protocols import Problem, Shortcut, Sparse
 
 
 class Server(NamedTuple):
@@ -20,33 +19,46 @@ class Server(NamedTuple):
     uploads: Int[Array, " models"]
     longest_upload: Int[Array, " models"]  # in pulls
     risk: Float[Array, ""]  # the worst rounding risk of any fit
+    accounts: Any = None  # what it keeps about each agent
 
 
-def no_sums(problem: Problem, *sizes: int) -> Sums:
-    return stack(kernels.empty_sums(problem.dim), *sizes, problem.models)
+class Upload(NamedTuple):
+    sums: Sparse
+    synced_pulls: Int[Array, " models"]  # in the last totals that its sender got
 
 
-def prior_models(problem: Problem, ridge: ArrayLike, *sizes: int) -> RidgeModel:
-    return stack(kernels.prior_model(problem.dim, ridge), *sizes, problem.models)
+class Totals(NamedTuple):
+    sums: Sparse
+    models: Shortcut  # fitted to them
 
 
-def new_server(problem: Problem, ridge: ArrayLike) -> Server:
-    none = jnp.zeros(problem.models, jnp.int32)
-    return Server(no_sums(problem), prior_models(problem, ridge), none, none, jnp.zeros(()))
+def new_server(problem: Problem, ridge: ArrayLike, accounts: Any = None) -> Server:
+    none, models = jnp.zeros(problem.models, jnp.int32), prior_models(problem, ridge)
+    return Server(no_sums(problem), models, none, none, jnp.zeros(()), accounts)
 
 
-def receive(server: Server, uploads: Sums, ridge: ArrayLike) -> Server:
-    """Add uploads stacked as [senders, models], and refit the models that they touch."""
-    added = Sums(*(jnp.sum(part, axis=0, dtype=part.dtype) for part in uploads))
-    sums = kernels.add_sums(server.sums, added)
-    models = refit(server.models, sums, added.pulls > 0, ridge)
-    count = server.uploads + jnp.sum(uploads.pulls > 0, axis=0, dtype=jnp.int32)
-    longest = jnp.maximum(server.longest_upload, jnp.max(uploads.pulls, axis=0))
+def packed(sums: Sums, news: Array | None = None) -> Sparse:
+    """Leave out the per-arm models that have no `news`: by default, those with no pulls."""
+    news = sums.pulls > 0 if news is None else news
+    return Sparse(sums, news if news.shape[-1] > 1 else jnp.ones_like(news))
+
+
+def totals_for(server: Server, synced_pulls: Array) -> Totals:
+    """Answer agents that hold the totals of `synced_pulls`."""
+    return Totals(packed(server.sums, server.sums.pulls != synced_pulls), Shortcut(server.models))
+
+
+def pooled(server: Server, upload: Sums, ridge: ArrayLike) -> Server:
+    """Add one upload to the totals."""
+    return with_totals(server, kernels.add_sums(server.sums, upload), upload.pulls[None], ridge)
+
+
+def with_totals(
+    server: Server, totals: Sums, uploaded: Int[Array, "senders models"], ridge: ArrayLike
+) -> Server:
+    """Take new totals, and refit the models for which pulls were `uploaded`."""
+    models = refit(server.models, totals, uploaded.any(axis=0), ridge)
+    count = server.uploads + jnp.sum(uploaded > 0, axis=0, dtype=jnp.int32)
+    longest = jnp.maximum(server.longest_upload, jnp.max(uploaded, axis=0))
     risk = jnp.maximum(server.risk, kernels.fit_risk(models, count + longest))
-    return Server(sums, models, count, longest, risk)
-
-
-def refit(models: RidgeModel, sums: Sums, changed: Array, ridge: ArrayLike) -> RidgeModel:
-    """Factorise the models that `changed` marks, from their `sums`."""
-    ridges = stack(ridge, len(changed))
-    return each_where(changed, lambda _, *data: kernels.fit_model(*data), models, sums, ridges)
+    return Server(totals, models, count, longest, risk, server.accounts)

@@ -4,9 +4,13 @@ Everything is written for one run. Arrays of floats have JAX's default precision
 `simulate` sets from its `dtype`.
 """
 
-from fedjax_bandits.protocols.algorithm import Algorithm, Offer, Pull, written_for
+from fedjax_bandits.protocols.algorithm import Algorithm, Offer, Pull, over_stretch, written_for
 from fedjax_bandits.protocols.arrivals import Arrivals
 from fedjax_bandits.protocols.environment import Draw, Environment
+from fedjax_bandits.protocols.exchange import Moment
+from fedjax_bandits.protocols.federated import Decentralised, Federated
+from fedjax_bandits.protocols.link import Link, Parcel, Route
+from fedjax_bandits.protocols.messages import Coded, Each, Shortcut, Sparse
 from fedjax_bandits.protocols.problem import (
     CompactProbabilities,
     DecisionPool,
@@ -20,15 +24,26 @@ __all__ = [
     "DIRECTIONS",
     "Algorithm",
     "Arrivals",
+    "Coded",
     "CompactProbabilities",
+    "Decentralised",
     "DecisionPool",
     "Draw",
+    "Each",
     "Environment",
+    "Federated",
+    "Link",
+    "Moment",
     "Offer",
+    "Parcel",
     "Problem",
     "Pull",
+    "Route",
+    "Shortcut",
+    "Sparse",
     "Traffic",
     "likeliest_sets",
+    "over_stretch",
     "set_shares",
     "whole",
     "written_for",

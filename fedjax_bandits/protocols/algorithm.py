@@ -36,14 +36,22 @@ class Pull(NamedTuple):
     offer: Offer
 
 
+def over_stretch(values: Array, pull: Pull) -> Array:
+    """Sum over the turns, if `pull` is a stretch of them."""
+    return jnp.sum(values, axis=0, dtype=values.dtype) if pull.round.ndim else values
+
+
 def written_for(part: Any, shortcut: str, *methods: str) -> bool:
     """Tell whether `shortcut` still stands for `methods`, or a subclass has since changed one."""
     owner = next(cls for cls in type(part).__mro__ if shortcut in vars(cls))
-    return all(getattr(type(part), name) is getattr(owner, name, None) for name in methods)
+    return all(getattr(type(part), name, None) is getattr(owner, name, None) for name in methods)
 
 
 class Algorithm(abc.ABC):
     """How agents choose and talk. Subclass it under `@component`; `check_algorithm` tests it.
+
+    Its methods see the state of all agents at once. If agents exchange messages with a server,
+    `Federated` is shorter to write, and runs over failing networks too.
 
     Attributes:
         simultaneous: A round's agents act at once, so offers and pulls have a leading axis of
@@ -84,8 +92,17 @@ class Algorithm(abc.ABC):
         return jnp.zeros(())
 
     def warnings_for(self, problem: Problem, state: Any) -> dict[str, ArrayLike]:
-        """Return messages for `simulate` to warn with, and whether each applies to this run."""
+        """Return messages for `simulate` to warn with, and whether each applies to this run.
+
+        One that starts with "failed" explains a failure, in place of the general warning.
+        """
         return {}
+
+    def refuses_link(self, direction: str) -> str | None:
+        """Return why `Networked` may not put a link on "up", "down", "peer" or "reward"."""
+        if direction != "reward":
+            return "its messages are not values, as those of a Federated algorithm are"
+        return "it takes in each round's rewards together" if self.simultaneous else None
 
     def plays_stretches(self, problem: Problem) -> bool:
         """Say whether choices depend on nothing that was observed since the last exchange.

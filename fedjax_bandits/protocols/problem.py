@@ -81,6 +81,8 @@ class Problem:
     pool: DecisionPool | None
     sample_set: Callable[[PRNGKeyArray], Float[Array, "arms dim"]] | None
     traced_rounds: Int[Array, ""] | None = None  # read it through `horizon`
+    reliable: bool = static(default=True)  # every message arrives, whole and at once
+    info_layout: tuple[jax.ShapeDtypeStruct, ...] = static(default=())  # of each of `info`
 
     @property
     def horizon(self) -> ArrayLike:

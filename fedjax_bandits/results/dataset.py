@@ -24,6 +24,7 @@ VARIABLES: dict[str, tuple[tuple[str, ...], type]] = {
     "messages": (_TRAFFIC, np.int64),
     "scalars": (_TRAFFIC, np.int64),
     "bits": (_TRAFFIC, np.int64),
+    "lost": (_TRAFFIC, np.int64),
     "failed": (_RUN, np.bool_),
     "failed_round": (_RUN, np.int64),
     "rounding_risk": (_RUN, np.float64),

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedjax_bandits.engine.totals import read_ledger
 from fedjax_bandits.simulation.job import Job
+from fedjax_bandits.simulation.old_states import renewed_state
 from fedjax_bandits.simulation.sweeps import group_alike
 
 Arrays = dict[str, np.ndarray]
@@ -71,6 +72,7 @@ def _from_version_1(manifest: dict[str, Any], old: Arrays, job: Job) -> tuple[di
                     rows[name].append(figure)
                 rows["runs"].append(runs)
                 if not finished:
+                    network = renewed_state(network, rounds, job.algorithms[label])
                     carry = _carry(report, network, old[f"{wave}/pulls"][: len(places)])
                     new |= {f"{len(waves)}/{k}": v for k, v in (carry | {"runs": runs}).items()}
                     waves.append(rounds)
@@ -87,6 +89,7 @@ def _figures(report: Arrays, network: Arrays, rounds: int, job: Job) -> Arrays:
         "rounds": np.full(len(sent), rounds),
         "steps": np.zeros(len(sent), int),
         "sent": np.diff(sent, axis=1, prepend=0),
+        "lost": np.zeros_like(sent[:, :, 0]),
         "per_pull": read_ledger(report["ledger_per_pull"], np.int64),
         "failed_round": report["failed_round"],
         "risk": report["risk"],
@@ -95,8 +98,6 @@ def _figures(report: Arrays, network: Arrays, rounds: int, job: Job) -> Arrays:
 
 def _carry(report: Arrays, network: Arrays, pulls: np.ndarray) -> Arrays:
     carry = {path: leaf for path, leaf in network.items() if path != "ledger"}
-    for path in [path for path in carry if path.endswith(".noise.floor")]:
-        carry[path.removesuffix("noise.floor") + "clipped"] = np.zeros((len(pulls), 2), bool)
     for part in ("value", "dropped"):
         sums = [report[f"{name}.{part}"] for name in ("regret", "reward")]
         carry[f"standing.sums.{part}"] = np.stack(sums, axis=1)

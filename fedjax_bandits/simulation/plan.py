@@ -83,7 +83,7 @@ class Plan:
     def tally(self) -> Compiled:
         if control.is_eager():  # it needs no shapes, and the user would see a leg played twice
             return self.context.compiler.trace(self._program(programs.tally), self.leg(0))
-        played = self.play(self.stretches).outputs[1].played._replace(sent=None)
+        played = self.play(self.stretches).outputs[1].played.without_traffic()
         own = (self.lanes_of(first_standing()), self.schedule.outputs, played)
         return self.context.compiler.trace(self._program(programs.tally), self.leg(0), *own)
 

@@ -19,8 +19,8 @@ from fedjax_bandits.engine import legs, reports
 from fedjax_bandits.engine.rounds import play_rounds
 from fedjax_bandits.engine.stretches import play_stretches
 from fedjax_bandits.engine.totals import Ledger, ledger_per_pull
-from fedjax_bandits.engine.turns import Played, first_state
-from fedjax_bandits.engine.world import Seeded, World, draw_seeded, in_working_precision, make_world
+from fedjax_bandits.engine.turns import Played, first_state, prepared
+from fedjax_bandits.engine.world import Seeded, World, draw_seeded, make_world
 from fedjax_bandits.protocols import Arrivals, Environment
 from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 
@@ -74,7 +74,7 @@ def schedule(
 
 
 def start(setting: Setting, algorithm: Any, seeded: Seeded, *, rounds: int | None = None) -> Any:
-    algorithm, world = in_working_precision(algorithm), _world(setting, seeded, rounds)
+    algorithm, world = prepared(algorithm), _world(setting, seeded, rounds)
     return fusing.fused(lambda: first_state(algorithm, world))
 
 
@@ -89,7 +89,7 @@ def play(
     rounds: int | None = None,
 ) -> tuple[Any, Outcome]:
     setting, leg = shared
-    algorithm, world = in_working_precision(algorithm), _world(setting, seeded, rounds)
+    algorithm, world = prepared(algorithm), _world(setting, seeded, rounds)
     way = play_stretches if stretches else play_rounds
     state, played = fusing.fused(lambda: way(algorithm, world, leg, slots, state))
     warnings = algorithm.warnings_for(world.problem, state)

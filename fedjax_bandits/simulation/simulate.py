@@ -62,9 +62,9 @@ def simulate(
 
     Returns:
         Cumulative `regret`, `reward` and `pulls` over (algorithm, seed, round); `messages`,
-        `scalars` and `bits` over those and `direction`; and `failed`, `failed_round` and
-        `rounding_risk` over (algorithm, seed). A run that fails numerically has NaN curves,
-        and a `RuntimeWarning` names it.
+        `scalars`, `bits` and `lost` over those and `direction`; and `failed`, `failed_round` and
+        `rounding_risk` over (algorithm, seed). A run that fails has NaN curves, and a
+        `RuntimeWarning` names it.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
@@ -96,6 +96,7 @@ def _dataset(job: Job, work: Work, settings: dict[str, Any]) -> "xr.Dataset":
     curves["regret"] = np.maximum.accumulate(figures["regret"], axis=-1)
     curves["rounding_risk"] = figures["risk"]
     curves |= traffic_curves(figures["sent"], figures["per_pull"], figures["pulls"])
+    curves["lost"] = figures["lost"].cumsum(axis=-2)
     versions = [machine["versions"] for machine in work.machines]
     return build_dataset(
         labels=list(map(str, job.algorithms)),
@@ -132,16 +133,18 @@ def _progress_bar(job: Job, progress: bool | None) -> tqdm.tqdm:
 
 
 def _warn(job: Job, work: Work) -> None:
+    explained = np.zeros((len(job.algorithms), len(job.seeds)), bool)
     for message, runs in work.warnings.items():
         applies = _by_entry(job, np.isin(np.arange(len(work.figures["rounds"])), list(runs)))
+        explained |= applies & message.startswith("failed")
         for label, seeds in zip(job.algorithms, applies, strict=True):
             if seeds.any():
                 text = f"{label}, on {_name_seeds(job, seeds)}: {message}"
                 warnings.warn(text, RuntimeWarning, stacklevel=3)
     cure = _CURES[job.dtype]
     health = (_by_entry(job, work.figures[name]) for name in ("failed_round", "risk"))
-    for label, rounds, risks in zip(job.algorithms, *health, strict=True):
-        failed, risky = rounds > 0, (rounds == 0) & (risks > RISK_LIMIT)
+    for label, known, rounds, risks in zip(job.algorithms, explained, *health, strict=True):
+        failed, risky = (rounds > 0) & ~known, (rounds == 0) & (risks > RISK_LIMIT)
         if failed.any():
             warnings.warn(
                 f"{label} failed on {_name_seeds(job, failed)}, by round {rounds[failed].min()}: "

@@ -10,8 +10,11 @@ import jax
 import numpy as np
 
 from fedjax_bandits import validation
-from fedjax_bandits.protocols import Algorithm
+from fedjax_bandits.links.chains import Chain, chain
+from fedjax_bandits.protocols import Algorithm, Link
 from fedjax_bandits.results.labels import entry_label, is_array, value_labels
+
+Path = tuple[str, ...]
 
 
 class SweptLabel(str):
@@ -27,9 +30,10 @@ def sweep(
     """Vary settings over a grid. Entries that differ only in numbers share one compile.
 
     A keyword names a setting of the algorithm or of one of its parts, such as its upload rule.
-    If several share a name, give the path, as in `**{"upload.alpha": [1, 2]}`. `name` replaces
-    the class name in the labels, to tell two sweeps of one class apart. A function, a graph or a
-    large array is labelled by its name and a digest of its contents.
+    A setting of a link is set in every link of that kind, in all directions. Where that is not
+    wanted, or other parts share a name, give the path, as in `**{"up.probability": [0, 0.1]}`.
+    `name` replaces the class name in the labels, to tell two sweeps of one class apart. A
+    function, a graph or a large array is labelled by its name and a digest of its contents.
 
     >>> import fedjax_bandits as fb
     >>> list(fb.sweep(fb.FedLinUCB(), alpha=[0.5, 2]))
@@ -38,7 +42,7 @@ def sweep(
     validation.instance("algorithm", algorithm, Algorithm, "FedLinUCB()")
     if not values:
         raise ValueError("sweep needs a setting to vary, such as alpha=[0.5, 1, 2]")
-    paths = [_path_to(algorithm, setting) for setting in values]
+    paths = [_paths_to(algorithm, setting) for setting in values]
     entries: dict[str, Algorithm] = {}
     family = name or type(algorithm).__name__
     axes = list(itertools.starmap(_grid_axis, values.items()))
@@ -48,7 +52,8 @@ def sweep(
         if label in entries:
             raise ValueError(f"the sweep holds {label} twice")
         label.family, label.values = family, dict(zip(values, point, strict=True))
-        entries[label] = _replace(algorithm, dict(zip(paths, point, strict=True)))
+        changes = {path: value for own, value in zip(paths, point, strict=True) for path in own}
+        entries[label] = _replace(algorithm, changes)
     return entries
 
 
@@ -93,31 +98,45 @@ def _unwrap(value: Any) -> Any:
     return value.item() if is_array(value) and value.size == 1 else value
 
 
-def _paths(part: Any) -> Iterator[tuple[str, ...]]:
-    if dataclasses.is_dataclass(part):
-        for field in dataclasses.fields(part):
-            yield (field.name,)
-            yield from ((field.name, *rest) for rest in _paths(getattr(part, field.name)))
+def _members(part: Any) -> dict[str, Any]:
+    if isinstance(part, Chain):  # its links count from 0, as in "up.0.probability"
+        return {str(place): link for place, link in enumerate(part.links)}
+    fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
+    return {field.name: getattr(part, field.name) for field in fields}
 
 
-def _path_to(algorithm: Algorithm, setting: str) -> tuple[str, ...]:
-    paths = {".".join(path): path for path in _paths(algorithm)}
-    if setting in paths:
-        return paths[setting]
-    matches = [dotted for dotted, path in paths.items() if path[-1] == setting]
-    if len(matches) > 1:
-        raise ValueError(f"{setting} could be any of {', '.join(matches)}; give the whole path")
+def _paths(part: Any) -> Iterator[tuple[Path, Any]]:
+    """Yield the path of each setting, and the part that has it."""
+    for name, member in _members(part).items():
+        yield (name,), part
+        yield from (((name, *rest), owner) for rest, owner in _paths(member))
+
+
+def _paths_to(algorithm: Algorithm, setting: str) -> list[Path]:
+    owners, wanted = dict(_paths(algorithm)), tuple(setting.split("."))
+    if wanted in owners:
+        return [wanted]
+    *start, name = wanted
+    matches = [path for path in owners if path[-1] == name and path[: len(start)] == tuple(start)]
+    kinds = {type(owners[path]) for path in matches}
+    if len(matches) > 1 and not (len(kinds) == 1 and issubclass(kinds.pop(), Link)):
+        listed = ", ".join(map(".".join, matches))
+        raise ValueError(f"{setting} could be any of {listed}; give the whole path")
     if not matches:
-        validation.one_of(f"a swept setting of {type(algorithm).__name__}", setting, paths)
-    return paths[matches[0]]
+        named = f"a swept setting of {type(algorithm).__name__}"
+        validation.one_of(named, setting, list(map(".".join, owners)))
+    return matches
 
 
-def _replace(part: Any, changes: dict[tuple[str, ...], Any]) -> Any:
+def _replace(part: Any, changes: dict[Path, Any]) -> Any:
     """Rebuild through the constructors, so that each value is checked."""
     if () in changes:
         return changes[()]
-    fields = {
-        name: _replace(getattr(part, name), {p[1:]: v for p, v in changes.items() if p[0] == name})
+    members = _members(part)
+    changed = {
+        name: _replace(members[name], {p[1:]: v for p, v in changes.items() if p[0] == name})
         for name, *_ in changes
     }
-    return dataclasses.replace(part, **fields)
+    if isinstance(part, Chain):
+        return chain(*(members | changed).values())
+    return dataclasses.replace(part, **changed)

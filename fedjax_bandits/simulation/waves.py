@@ -54,9 +54,7 @@ def play_wave(plan: Plan, wave: Wave, work: Work, goes_on: Callable[[int], bool]
         state, outcome = players[stretches](
             (setting, placed), algorithm, seeded, schedule.slots, state
         )
-        standing, curves = plan.tally(
-            placed, standing, schedule, outcome.played._replace(sent=None)
-        )
+        standing, curves = plan.tally(placed, standing, schedule, outcome.played.without_traffic())
         outcome = outcome._replace(played=outcome.played._replace(scores=None))
         stray_round, *news = devices.fetch((schedule.stray_round, standing, curves, outcome))
         if stray_round.min() < NEVER:
@@ -118,6 +116,8 @@ def _write(work: Work, wave: Wave, leg: Leg, record: np.ndarray, *news: Any) -> 
     figures["sent"][runs, first:last] += read_ledger(
         outcome.played.sent[:, : last - first], np.int64
     )
+    if outcome.played.lost is not None:
+        figures["lost"][runs, first:last] += outcome.played.lost[:, : last - first]
     figures["per_pull"][runs] = read_ledger(outcome.per_pull, np.int64)
     figures["failed_round"][runs], figures["risk"][runs] = standing.failed_round, standing.risk
     figures["steps"][runs] += outcome.played.steps

@@ -17,6 +17,7 @@ FIGURES: dict[str, tuple[bool, tuple[int, ...], type]] = {
     "reward": (True, (), np.float64),
     "pulls": (True, (), np.int64),
     "sent": (True, (3, 3), np.int64),  # by exchanges, since the recorded round before
+    "lost": (True, (3,), np.int64),  # likewise
     "per_pull": (False, (3, 3), np.int64),
     "failed_round": (False, (), np.int64),
     "risk": (False, (), np.float64),
