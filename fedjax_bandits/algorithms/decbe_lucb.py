@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, normalise, static
@@ -79,9 +79,6 @@ class DecBELUCB(ExpectedGramElimination, Decentralised):
                 f"{scalars:,} scalars in one exchange, and at most {2**31 - 1:,} can be counted; "
                 "use fewer agents, a larger accuracy or another graph"
             )
-
-    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, None]:
-        return super().start(problem, key)[0], None
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         return self._draw_arm(agent, offer)

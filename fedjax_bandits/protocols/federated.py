@@ -15,6 +15,14 @@ from fedjax_bandits.protocols.problem import Problem
 from fedjax_bandits.protocols.traffic import Traffic
 
 
+def _is_for_one_agent(cls: type, step: Any) -> bool:
+    if getattr(step, "__isabstractmethod__", False) or hasattr(step, "for_one_agent"):
+        return False
+    # Users' subclasses of the built-in algorithms may be written against the whole state.
+    extends = any(base.__module__.startswith("fedjax_bandits.algorithms") for base in cls.__mro__)
+    return not extends or "agent" in inspect.signature(step).parameters
+
+
 class Federated(Algorithm):
     """Agents that talk to a server. Subclass it under `@component`.
 
@@ -140,11 +148,3 @@ class Decentralised(Federated):
         if direction in ("up", "down"):
             return "it has no server; its gossip crosses peer="
         return super().refuses_link("up" if direction == "peer" else direction)
-
-
-def _is_for_one_agent(cls: type, step: Any) -> bool:
-    if getattr(step, "__isabstractmethod__", False) or hasattr(step, "for_one_agent"):
-        return False
-    # Users' subclasses of the built-in algorithms may be written against the whole state.
-    extends = any(base.__module__.startswith("fedjax_bandits.algorithms") for base in cls.__mro__)
-    return not extends or "agent" in inspect.signature(step).parameters

@@ -39,7 +39,7 @@ def _linucb(old: Arrays) -> Arrays:
 
 
 def _async_linucb(old: Arrays) -> Arrays:
-    """The sums that an agent holds, and those it is owed, follow from its model and the server's."""
+    """What an agent holds, and what it is owed, follow from its model and the server's."""
     new = _moved(old, "server.accounts.lag", "agents.lag")
     new = _moved(new, "server.accounts.owed.pulls", "agents.missing")
     pairs = zip(_SUMS, _sums_in(old, "server"), _sums_in(old, "agents"), strict=False)

@@ -205,7 +205,8 @@ def geometric_median(matrices, iterations, smoothing):
 
 
 def dislinucb(network, threshold, aggregate=plain_sum):
-    heard, version, broadcast_version = network.zeros(), 0, 0
+    # Totals are as new as the number of uploads in them that held any pull.
+    heard, version, has_news = network.zeros(), 0, False
     # `held` is the last totals, and what the agent has sent since it got them.
     held, held_version = network.prior + network.zeros(), [0] * network.agents
     unsent, synced = network.zeros(), 0
@@ -214,18 +215,18 @@ def dislinucb(network, threshold, aggregate=plain_sum):
         unsent[m] += pull
 
     def on_upload(m, sums):
-        nonlocal version
+        nonlocal version, has_news
         heard[m] += sums
-        version += 1
+        version, has_news = version + sums.any(), True
 
     def on_download(m, answer):
-        if answer[0] > held_version[m]:
+        if answer[0] >= held_version[m]:
             held_version[m], held[m] = answer
 
     def broadcast_any_news():
-        nonlocal broadcast_version
-        if version > broadcast_version:
-            broadcast_version, totals = version, network.prior + aggregate(heard)
+        nonlocal has_news
+        if has_news:
+            has_news, totals = False, network.prior + aggregate(heard)
             for m in range(network.agents):
                 network.down.send(m, (version, totals))
 
