@@ -46,6 +46,9 @@ def _parts(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:
         "PrivateFedLinUCB": fb.PrivateFedLinUCB(lazy=True, **pool),
     }
     algorithms = {name: known[name] for name in job.algorithms}
+    if job.delay:
+        late = fb.links.Delayed(job.delay)
+        algorithms = {k: fb.Networked(v, up=late, down=late) for k, v in algorithms.items()}
     if job.synchronous:
         env = fb.envs.Pool(job.dim, job.arms, SETS, POOL_NOISE * scale)
         return algorithms, env, fb.arrivals.Everyone(job.agents)

@@ -65,6 +65,11 @@ TARGETS = [
     _speed("FedLinUCB", FEDLINUCB, PLAIN_NUMPY),
     Target("Ten times the seeds: time", f.growth("time", FEDLINUCB, seeds=200), at_most=11),
     _speed("FedLinUCB", FEDLINUCB, RELEASE_1, 1.6),
+    Target(
+        "FedLinUCB, delayed 20 rounds each way: time against release 1",
+        f.time_ratio(Side(OURS, Job(delay=20)), Side(RELEASE_1, FEDLINUCB)),
+        at_most=2,
+    ),
     *_growth("1,000 agents", FEDLINUCB, agents=1000),
     Target("1,000 agents: time against 15", f.growth("time", FEDLINUCB, agents=1000), at_most=4),
     _never_slow("1,000 agents", Job(agents=1000)),

@@ -11,19 +11,15 @@ from jaxtyping import Array, PRNGKeyArray
 from fedjax_bandits import validation
 from fedjax_bandits._jax import random
 from fedjax_bandits._jax.stacks import take
-from fedjax_bandits.checking.contract import (
-    check_contract,
-    first_line,
-    first_turn,
-    named_leaves,
-    place_of,
-)
+from fedjax_bandits.checking.contract import check_contract, first_turn
+from fedjax_bandits.checking.demands import first_line, named_leaves, place_of
 from fedjax_bandits.checking.trials import Trial, trials_for
 from fedjax_bandits.engine.legs import NEVER
 from fedjax_bandits.engine.rollout import Rollout, rollout
 from fedjax_bandits.engine.setting import may_repeat, stray_arrivals
 from fedjax_bandits.engine.turns import make_pull
 from fedjax_bandits.engine.world import draw_offers, in_working_precision
+from fedjax_bandits.links.networked import unwrapped
 from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 
 _SEEDS = 3
@@ -38,7 +34,7 @@ def check_algorithm(
     `vmap`. It checks the interface, and not whether the algorithm learns.
 
     Args:
-        algorithm: An instance of your `@component` subclass of `Algorithm`.
+        algorithm: An instance of your `@component` subclass of `Federated` or `Algorithm`.
         env: By default small problems with masked arms, of a kind that the algorithm accepts.
         arrivals: By default a few agents, with empty slots if the algorithm accepts them.
 
@@ -60,6 +56,7 @@ def check_algorithm(
         if jax.tree_util.all_leaves([algorithm]):
             raise ValueError("its class needs the decorator @fb.component, even if its base has it")
         with jax.enable_x64(jax.default_backend() != "tpu"):
+            algorithm = unwrapped(algorithm)
             trial, *others = trials_for(algorithm, env, arrivals)
             check_contract(algorithm, trial)
             _check_other_cases(algorithm, trial, others)
@@ -138,6 +135,9 @@ def _explain_failure(algorithm: Algorithm, trial: Trial, key: PRNGKeyArray, run:
                 f"{chosen}, which is masked; choose among offer.available, as "
                 f"kernels.best_arm(scores, offer.available, offer.bits) does{hint}"
             )
+    for message, applies in algorithm.warnings_for(trial.world(key).problem, run.state).items():
+        if applies and message.startswith("failed"):
+            return f"a run has {message}"
     return f"rounding_risk or a reward is not finite by round {round}{hint}"
 
 

@@ -19,6 +19,7 @@ from fedjax_bandits.engine.legs import Leg, Schedule, block_rounds, draw_schedul
 from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.engine.world import World, draw_seeded, make_world
 from fedjax_bandits.envs.pool import GivenPool, PoolInstance
+from fedjax_bandits.links.networked import Networked
 from fedjax_bandits.protocols import Algorithm, Arrivals, Draw, Environment
 
 _ROUNDS = 120
@@ -83,6 +84,7 @@ def trials_for(
 
 def _sizes_for(algorithm: Any, env: Environment | None) -> tuple[int, int]:
     """Fit the algorithm: a graph fixes the agents, and `*_dim` sets the least dim."""
+    algorithm = algorithm.algorithm if isinstance(algorithm, Networked) else algorithm
     agents, dim = min(_AGENTS, getattr(env, "agents", _AGENTS)), _DIM
     for field in dataclasses.fields(algorithm):
         value = getattr(algorithm, field.name)

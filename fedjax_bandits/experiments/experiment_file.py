@@ -13,7 +13,10 @@ from fedjax_bandits import validation
 from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.experiments import parts
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
+from fedjax_bandits.protocols.link import WAYS
 from fedjax_bandits.simulation.job import Job, make_job
+
+_NETWORK = (*WAYS, "buffer")
 
 
 class _Contents(pydantic.BaseModel, extra="forbid", strict=True):
@@ -125,22 +128,38 @@ def _entries(
     label: str, table: dict[str, Any], builder: parts.Builder, problem: fb.Problem
 ) -> dict[str, fb.Algorithm]:
     """Build one table of `algorithms`: one entry, or one for each point of its sweep."""
-    place, constructors = f"algorithms.{label}", parts.algorithms()
+    place = f"algorithms.{label}"
     table = {"type": label} | table
     grid = table.pop("sweep", None)
     if strays := sorted(table.keys() & _Contents.model_fields.keys() - {"rounds"}):
         raise ValueError(f"{place}.{strays[0]}: this key belongs above the first table")
-    cls: Any = constructors[parts.type_of(place, table, constructors).partition(".")[0]]
-    sizes = {name: getattr(problem, name) for name in ("agents", "arms", "dim", "rounds")}
-    if not cls.simultaneous:  # where agents act in turn, the papers count each pull as a round
-        sizes["rounds"] *= problem.width
-    algorithm = dataclasses.replace(builder, sizes=sizes).build(place, table, constructors, "sweep")
+    algorithm = _algorithm(place, table, builder, problem)
     if grid is None:
         return {label: algorithm}
     with parts.located(f"{place}.sweep"):
         if not isinstance(grid, dict):
             raise ValueError(f"give a table such as {{ alpha = [0.5, 1, 2] }}, not {grid!r}")
         return fb.sweep(algorithm, label, **dict(_grid_axes(grid)))
+
+
+def _algorithm(
+    place: str, table: dict[str, Any], builder: parts.Builder, problem: fb.Problem
+) -> fb.Algorithm:
+    """Build an algorithm, inside `Networked` if its table names a link."""
+    constructors = parts.algorithms()
+    cls: Any = constructors[parts.type_of(place, table, constructors).partition(".")[0]]
+    if cls is fb.Networked and isinstance(table.get("algorithm"), dict):
+        inner = _algorithm(f"{place}.algorithm", table["algorithm"], builder, problem)
+        return builder.build(place, table | {"algorithm": inner}, constructors, "sweep")
+    if cls is not fb.Networked and (network := {k: v for k, v in table.items() if k in _NETWORK}):
+        own = {key: value for key, value in table.items() if key not in network}
+        network |= {"type": "Networked", "algorithm": _algorithm(place, own, builder, problem)}
+        return builder.build(place, network, constructors)
+    sizes = {name: getattr(problem, name) for name in ("agents", "arms", "dim", "rounds")}
+    if not cls.simultaneous:  # where agents act in turn, the papers count each pull as a round
+        sizes["rounds"] *= problem.width
+    builder = dataclasses.replace(builder, sizes=sizes)
+    return builder.build(place, table, constructors, "sweep", *_NETWORK)
 
 
 def _grid_axes(grid: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

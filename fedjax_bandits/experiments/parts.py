@@ -17,6 +17,7 @@ import numpy as np
 
 import fedjax_bandits as fb
 from fedjax_bandits.experiments import schedules
+from fedjax_bandits.protocols.link import WAYS
 
 Constructors = Mapping[str, Callable[..., Any]]
 
@@ -33,9 +34,13 @@ def arrivals() -> Constructors:
     return _exported(fb.arrivals, lambda cls: issubclass(cls, fb.Arrivals))
 
 
+def links() -> Constructors:
+    return _exported(fb.links, lambda cls: issubclass(cls, fb.Link))
+
+
 def nested_parts() -> Constructors:
-    """Return what may stand as an argument: radii, upload rules, schedules and arrays."""
-    not_settings = (fb.Algorithm, fb.Problem, fb.DecisionPool)
+    """Return what may stand as an argument: radii, upload rules, servers, schedules and arrays."""
+    not_settings = (fb.Algorithm, fb.Problem, fb.DecisionPool, fb.Moment)
     return {
         **_exported(fb, lambda cls: not issubclass(cls, not_settings)),
         **schedules.constructors(),
@@ -82,6 +87,8 @@ class Builder:
             if key == "schedules":
                 known = schedules.constructors()
                 return [self.build(f"{place}[{i}]", part, known) for i, part in enumerate(value)]
+        if key in WAYS:
+            return self._link(place, value)
         if isinstance(value, dict) and key != "boundaries_and_scales":
             return self.build(place, value, nested_parts())
         if key != "path":
@@ -89,6 +96,16 @@ class Builder:
         if not isinstance(value, str):
             raise ValueError(f"{place} must be text in quotes, got {value!r}")
         return self.folder / Path(value).expanduser()
+
+    def _link(self, place: str, value: Any) -> fb.Link:
+        """Build a link from a table, or a chain from a list of them."""
+        if isinstance(value, list):
+            return fb.links.chain(*(self._link(f"{place}[{i}]", x) for i, x in enumerate(value)))
+        if not isinstance(value, dict):
+            example = '{ type = "Lossy", probability = 0.1 }'
+            raise ValueError(f"{place} must be a table such as {example}, got {value!r}")
+        # A link's `rounds` and `agents` are not those of the problem.
+        return Builder(self.folder).build(place, value, links())
 
 
 def type_of(place: str, table: Mapping[str, Any], constructors: Constructors) -> str:

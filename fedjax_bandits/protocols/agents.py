@@ -58,13 +58,23 @@ def renewed(agents: Any, index: Any, old: Any, new: Any, write: Any = put) -> An
 
 
 def typed_like(old: Any, new: Any) -> Any:
-    """Let a step return a Python number, such as 0, for one of its arrays."""
+    """Let a step return a Python number for an array, but no array of another type."""
 
-    def typed(before: Array, after: Any) -> Array:
-        is_typed = isinstance(after, jax.Array) and not jax.typeof(after).weak_type
-        return after if is_typed else jnp.full_like(before, after)
+    def typed(path: Any, before: Array, after: Any) -> Array:
+        after = filled_like(before, after)
+        was, now = (jax.typeof(leaf) for leaf in (before, after))
+        if (was.shape, was.dtype) != (now.shape, now.dtype):
+            name = jax.tree_util.keystr(path)
+            raise ValueError(f"a step turns state{name} from {was} into {now}; use check_algorithm")
+        return after
 
-    return jax.tree.map(typed, old, new)
+    return jax.tree.map_with_path(typed, old, new)
+
+
+def filled_like(before: Array, after: Any) -> Any:
+    if not jax.typeof(after).weak_type or jnp.result_type(before, after) != before.dtype:
+        return after
+    return jnp.asarray(after, before.dtype) if jnp.shape(after) else jnp.full_like(before, after)
 
 
 def choosing(step: Step) -> Step:
@@ -107,6 +117,7 @@ def _observe_in_turn(observe: Any, agents: Any, pull: Pull) -> tuple[Any, Any]:
 
     old = take(agents, pull.agent)
     new, due = observe(old, pull)
+    new = typed_like(old, new)
     if not pull.round.ndim:  # in a stretch, empty slots are the algorithm's own business
         new = jax.tree.map(unless_empty, old, new)
     return renewed(agents, pull.agent, old, new), due

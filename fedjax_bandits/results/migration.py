@@ -11,6 +11,8 @@ from fedjax_bandits.results.settings import RUN_SETTINGS, TEXT_AXIS, UNKNOWN, ru
 
 def migrate(result: xr.Dataset) -> xr.Dataset:
     """Return a result of any format in today's. One that is up to date comes back as it is."""
+    if result.attrs.get("format_version") == 1:  # no link could lose a message then
+        result = result.assign(lost=xr.zeros_like(result["messages"]))
     if RUN_SETTINGS not in result.coords:
         result = result.assign_coords({RUN_SETTINGS: _run_settings_of_version_1(result)})
     return result.assign_attrs(format_version=FORMAT_VERSION)

@@ -14,12 +14,8 @@ from fedjax_bandits._jax import random
 from fedjax_bandits._jax.linalg import inner
 from fedjax_bandits.envs.pool import PoolInstance
 from tests._jax.forms import forms_for
+from tests.built_in import NAMES
 
-NAMES = [
-    name
-    for name in fb.__all__
-    if name[0].isupper() and issubclass(getattr(fb, name), fb.Algorithm) and name != "Algorithm"
-]
 REQUIRED = {"AsyncLinUCBAM": {"shared_dim": 2}}
 ROUNDS, AGENTS = 200, 3
 

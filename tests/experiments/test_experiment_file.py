@@ -10,6 +10,7 @@ import pytest
 import fedjax_bandits as fb
 from fedjax_bandits.experiments import schedules
 from fedjax_bandits.experiments.experiment_file import read_experiment
+from tests.built_in import NAMES
 
 SETTING = """
 rounds = 40
@@ -40,12 +41,7 @@ def with_env(table, arrivals="agents = 2"):
     return f'rounds = 4\n[env]\n{table}\n[arrivals]\ntype = "Uniform"\n{arrivals}\n'
 
 
-def exported_algorithms():
-    classes = {name: vars(fb).get(name) for name in fb.__all__}
-    return [n for n, c in classes.items() if isinstance(c, type) and fb.Algorithm in c.__mro__[1:]]
-
-
-@pytest.mark.parametrize("name", exported_algorithms())
+@pytest.mark.parametrize("name", NAMES)
 def test_every_exported_algorithm_and_preset_is_built(read, tmp_path, name):
     cls, setting = getattr(fb, name), SETTING
     if cls is fb.MostPopular:
@@ -57,6 +53,45 @@ def test_every_exported_algorithm_and_preset_is_built(read, tmp_path, name):
         text += f'[algorithms.theory]\ntype = "{name}.paper"\n'
     built = read(text).algorithms
     assert [type(entry) for entry in built.values()] == [cls] * (1 + hasattr(cls, "paper"))
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        'type = "DisLinUCB"\naggregate = { type = "GeometricMedian" }',
+        'type = "Networked"\nalgorithm = { type = "DisLinUCB", aggregate.type = "GeometricMedian" }',
+    ],
+)
+def test_links_wrap_an_algorithm(read, tmp_path, algorithm):
+    np.save(tmp_path / "late.npy", np.ones((40, 5)))
+    text = f"""{SETTING}[algorithms.slow]
+{algorithm}
+up = [{{ type = "Lossy", probability = 0 }}, {{ type = "Lying", agents = 2 }}]
+down = {{ type = "Lossy", probability = 0 }}
+reward = {{ type = "Recorded", delays = {{ type = "array", path = "late.npy" }} }}
+buffer = 99
+sweep = {{ probability = [0.1, 0.3] }}
+"""
+    entry = read(text).algorithms["slow(probability=0.3)"]
+    assert isinstance(entry.algorithm.aggregate, fb.GeometricMedian)
+    assert (entry.up.links[0].probability, entry.down.probability) == (0.3, 0.3)
+    assert (entry.up.links[1].agents, entry.reward.delays.shape, entry.buffer) == (2, (40, 5), 99)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("up = 0.1", r"FedLinUCB\.up must be a table such as"),
+        ('up = { type = "Delayed" }', "Delayed needs rounds"),
+        ('up = [{ type = "Lost" }]', r"FedLinUCB\.up\[0\]: unknown type 'Lost'; did you mean 'Lossy'"),
+        ('up = { type = "Lossy", probability = 2 }', r"FedLinUCB\.up: probability must be"),
+        ('peer = { type = "Noisy", std = 1 }', "talk only to the server"),
+        ('donw = { type = "Noisy", std = 1 }', "did you mean 'down'"),
+    ],
+)
+def test_a_bad_link_is_named(read, line, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(f"{SETTING}[algorithms.FedLinUCB]\n{line}\n")
 
 
 def test_top_level_keys_and_overrides(read):

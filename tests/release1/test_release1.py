@@ -49,6 +49,8 @@ def test_a_result_opens_whole(name, tmp_path):
         np.testing.assert_array_equal(result[variable], stored[variable])
     for attribute in ("settings", "versions", "device", "dtype"):
         assert result.attrs[attribute] == stored.attrs[attribute]
+    assert result["lost"].shape == stored["messages"].shape
+    assert not result["lost"].any()
     final = stored["regret"].isel(round=-1).mean("seed")
     np.testing.assert_allclose(fb.summary(result)["regret"], final)
     fb.save(result, tmp_path / "again.nc")

@@ -9,6 +9,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 import fedjax_bandits as fb
+from tests.built_in import NAMES
 from fedjax_bandits.results import styles
 from fedjax_bandits.results.plots import plot
 from fedjax_bandits.results.statistics import compare
@@ -134,9 +135,7 @@ def test_a_built_in_algorithm_keeps_its_colour_and_shares_it_with_no_line(make_r
 
 
 def test_every_built_in_algorithm_has_a_colour():
-    public = {name: getattr(fb, name) for name in fb.__all__ if name[0].isupper()}
-    algorithms = {name for name, cls in public.items() if issubclass(cls, fb.Algorithm)}
-    assert algorithms - {"Algorithm"} == set(styles.BUILT_IN)
+    assert set(NAMES) == set(styles.BUILT_IN)
 
 
 def test_a_new_built_in_algorithm_changes_no_colour(make_result, monkeypatch):
