@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow lint benchmark
+.PHONY: run test test-slow lint docs benchmark
 
 run: $(VENV)/.installed
 	$(BIN)/fedjax-bandits reproduce fedlinucb-fig3 --out results --overwrite
@@ -18,6 +18,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks --out results/benchmark

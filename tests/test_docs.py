@@ -2,9 +2,13 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+import fedjax_bandits as fb
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,3 +30,22 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_a_federated_algorithm_takes_under_40_lines():
+    (example,) = [code for code in examples(ROOT / "docs/extending.md") if "(fb.Federated)" in code]
+    assert "import fedjax_bandits as fb" in example
+    assert len(example.splitlines()) < 40
+
+
+@pytest.mark.slow
+def test_the_reference_has_every_public_name(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    html = "".join(page.read_text("utf-8") for page in tmp_path.glob("reference/*.html"))
+
+    modules = [fb, fb.envs, fb.arrivals, fb.links, fb.kernels]
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    public -= {module.__name__ for module in modules}
+    assert public - set(re.findall(r'<h2 id="([\w.]+)"', html)) == set()
+    assert "<blockquote>" not in html  # what Markdown makes of a doctest that is not fenced

@@ -36,27 +36,43 @@ class State(NamedTuple):
 
 @component
 class AsyncLinUCBAM(Algorithm):
-    """Async-LinUCB for a theta with a shared and a personal part (Li and Wang 2022).
+    """Async-LinUCB for a theta with a shared and a personal part.
 
-    The mean reward is g' theta + h' theta_i, where g is the first `shared_dim` features and both
-    parameters have length at most 1. Alternating minimisation splits each reward between the
-    two. The shared part is learnt by `AsyncLinUCB`, and the personal part is never sent. Each
-    part, of k features, has the radius
+    From Li and Wang (2022), "Asynchronous Upper Confidence Bound Algorithms for Federated Linear
+    Bandits". The mean reward is g' theta + h' theta_i, where g is the first `shared_dim` features,
+    h is the rest, and both parameters have length at most 1. When an agent is active:
+
+    1. It plays the arm with the highest sum of two upper bounds, one for g and one for h.
+    2. It splits the reward between the two parts, by alternating minimisation.
+    3. It adds h and its share of the reward to its personal model, which is never sent.
+    4. It adds g and the other share to its shared model, and uploads as in `AsyncLinUCB`.
+    5. The server sends downloads as in `AsyncLinUCB`, but only to agents that have acted.
+
+    After n pulls, a part of k features has the radius
 
         noise_std sqrt(k ln(1 + n / (k ridge)) + 2 ln(1 / delta)) + sqrt(ridge).
 
-    All of it follows the authors' code, in which n counts downloaded pulls for both parts, a
-    download affects choices only after the agent's next pull, and an agent that has never acted
-    receives nothing. The paper could not be consulted; the warm-up and the wider radii that it
-    is thought to have are unconfirmed, and left out.
+    All of it follows the authors' code, in which n counts downloaded pulls for both parts, and a
+    download affects choices only after the agent's next pull. The warm-up and the wider radii
+    that the paper is thought to have are unconfirmed, and left out.
+
+    Its server knows which agents have acted without any message, so it is a plain `Algorithm`,
+    not a `Federated` one, and takes no `up` or `down` link.
 
     Args:
-        shared_dim: How many leading features have a shared parameter.
+        shared_dim: How many leading features have a shared parameter, from 1 to d - 1.
         gamma_up: The determinant ratio that triggers an upload, 1 or more.
         gamma_down: The ratio that triggers a download, `gamma_up` by default.
         noise_std: The assumed scale of the reward noise.
         delta: The failure probability.
         ridge: The regulariser of both parts.
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.PartlyShared(dim=5, arms=4, shared_dim=2), fb.arrivals.Uniform(3)
+    >>> result = fb.simulate(fb.AsyncLinUCBAM(shared_dim=2), env, arrivals, rounds=100, seeds=1)
+    >>> sent = result.isel(round=-1).sel(direction="up")
+    >>> (sent["scalars"] / sent["messages"]).item()  # a 2 by 2 matrix, 2 sums and a count
+    7.0
     """
 
     shared_dim: int = static()

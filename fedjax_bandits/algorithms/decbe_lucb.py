@@ -25,11 +25,23 @@ class Gossip(NamedTuple):
 
 @component
 class DecBELUCB(ExpectedGramElimination, Decentralised):
-    """Batch elimination over a graph, with no server (Appendix C of Amani et al. 2023).
+    """Batch elimination over a graph, with no server.
 
-    It is `DisBELUCB`, but each batch has S more rounds, in each of which neighbours swap d
-    scalars by Chebyshev gossip. An agent takes N times its result for the total of u, and so has
-    its own estimate, survivors and policy. With |lambda_2| the mixing matrix's second eigenvalue,
+    From Appendix C of Amani, Lattimore, Gyorgy and Yang (2023), "Distributed Contextual Linear
+    Bandits with Minimax Optimal Communication Cost". In each batch:
+
+    1. All N agents play a fixed policy on the arms that survive. Each sums u = sum x y over the
+       first n rounds.
+    2. The batch has S more rounds than in `DisBELUCB`. In each of them, neighbours swap d scalars
+       by Chebyshev gossip, which brings every agent near the mean of u.
+    3. An agent takes N times its result for the total of u. Its estimate is Lambda^-1 times that
+       total, where Lambda = ridge I + N n E[x x'].
+    4. From then on, it drops an arm whose x' estimate + beta sqrt(x' Lambda^-1 x) is below
+       another's lower bound.
+    5. It plans its next policy with ExpPol, the paper's way to explore the survivors evenly.
+
+    So each agent has its own estimate, survivors and policy. With |lambda_2| the mixing matrix's
+    second eigenvalue,
 
         S = ln(2 N / accuracy) / sqrt(2 ln(1 / |lambda_2|)), rounded up.
 
@@ -40,7 +52,27 @@ class DecBELUCB(ExpectedGramElimination, Decentralised):
             5,000 agents, or 1,000 with the fastest weights.
         weights: `"max_degree"`, or `"fastest"` to minimise |lambda_2| with Optax before play.
         accuracy: The paper's epsilon: how far from 1 the weight that an agent gives another's
-            sum may be. `DisBELUCB` describes the other arguments; there is no `resolution`.
+            sum may be.
+        beta: The width of the intervals. 1 is a tuned value and no confidence radius. Do not
+            scale it by the noise: most of the error comes from taking the mean of x x'.
+        ridge: The regulariser, which the papers call lambda.
+        batches: The number of batches, M, 2 or more; with 2, the first fills the whole run. By
+            default it is 1 + log2(ln(N T / d) / 2 + 1), rounded up.
+        exploration: The sets that ExpPol learns from. `"own"`, as in the paper, takes those that
+            each agent met in the batch's second half, or private draws if there is no pool.
+            Agents' policies then differ, which biases the estimate. `"shared"` draws them from a
+            random stream that all agents know, and costs no messages. `"g_optimal"` skips ExpPol
+            and always plays the G-optimal design.
+        warm_start: Play the G-optimal design in the first batch, in place of uniform arms.
+        gram_samples: Estimate E[x x'] from this many sampled sets (Appendix B.4). It is needed
+            if the env has no finite pool. Fewer than N n in the longest batch costs regret.
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.Pool(dim=2, arms=3, sets=4), fb.arrivals.Everyone(4)
+    >>> algorithm = fb.DecBELUCB("complete", batches=3, exploration="g_optimal")
+    >>> result = fb.simulate(algorithm, env, arrivals, rounds=200, seeds=1)
+    >>> result["messages"].isel(round=-1).squeeze().values.tolist()  # twice, both ways on 6 edges
+    [0, 0, 24]
     """
 
     graph: Any = static(default="ring")

@@ -25,23 +25,41 @@ class State(NamedTuple):
 
 @component
 class DELB(PhasedElimination):
-    """Distributed elimination on one fixed arm set (Wang, Hu, Chen and Wang 2019).
+    """Distributed elimination on one fixed arm set.
 
-    Phase l spreads pulls over the active arms by a sparse design pi, and shares them out among
-    the N agents. They report one mean an arm, the server fits theta to this phase alone, and
-    arms more than 2^(1 - l) below the best are dropped. By default an arm gets
+    From Wang, Hu, Chen and Wang (2019), "Distributed Bandit Learning: Near-Optimal Regret with
+    Efficient Communication". In phase l = 1, 2, ...:
+
+    1. The server spreads pulls over the active arms by a sparse design pi.
+    2. It shares them out among the N agents.
+    3. Each agent makes its pulls, and reports one mean reward for each of its arms.
+    4. The server fits theta to this phase alone, and sends it to all.
+    5. Arms more than 2^(1 - l) below the best are dropped.
+
+    By default, each of the K arms gets
 
         ceil(4 d noise_std^2 4^l pi ln(2 K l (l + 1) / delta))
 
     pulls, which keeps all estimates within 2^-l with probability 1 - delta. That count and the
-    design's solver are ours. The original paper could not be consulted: the phases and the
-    constant 600 follow another's implementation, and the design's bound of 2 d is unconfirmed.
+    design's solver are ours. The phases and the constant 600 follow another's implementation, and
+    the design's bound of 2 d is unconfirmed.
+
+    A phase's plan is needed before its first round but is counted in that round, with a two-way
+    handshake, so this is a plain `Algorithm`, not a `Federated` one, and takes no links.
 
     Args:
-        noise_std: The assumed scale of the reward noise.
+        noise_std: The assumed scale of the reward noise. Phases grow with its square, so give the
+            true value.
         delta: The failure probability.
         constant: If given, use the paper's count in place of the above:
             ceil(constant 4^l d^2 pi ln(N T)), for T rounds.
+
+    >>> import fedjax_bandits as fb, numpy as np
+    >>> env = fb.envs.Pool.from_arrays(np.eye(2)[None], np.array([1.0, 0.0]), noise_std=0.1)
+    >>> result = fb.simulate(fb.DELB(0.1), env, fb.arrivals.Everyone(2), rounds=200, seeds=1)
+    >>> regret = result["regret"].squeeze()
+    >>> (regret.sel(round=200) - regret.sel(round=100)).item()  # the worse arm has been dropped
+    0.0
     """
 
     noise_std: float = 1.0

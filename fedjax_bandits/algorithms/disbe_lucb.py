@@ -23,22 +23,31 @@ from fedjax_bandits.protocols.traffic import BITS
 
 @component
 class DisBELUCB(ExpectedGramElimination):
-    """Distributed batch elimination with a server (Amani, Lattimore, Gyorgy and Yang 2023).
+    """Distributed batch elimination with a server.
 
-    In each batch, all N agents play a fixed policy on the surviving arms. Each sends only
-    u = sum x y over the first n rounds, half the batch, and the server returns the total. Then
+    Algorithm 1 of Amani, Lattimore, Gyorgy and Yang (2023), "Distributed Contextual Linear Bandits
+    with Minimax Optimal Communication Cost". In each batch:
 
-        Lambda = ridge I + N n E[x x'],    estimate = Lambda^-1 (total of u),
+    1. All N agents play a fixed policy on the arms that survive.
+    2. Each sends only u = sum x y over the first n rounds, which are half the batch.
+    3. The server returns the total of u to all.
+    4. Each agent works out Lambda and the estimate, as below.
+    5. From then on, it drops an arm whose x' estimate + beta sqrt(x' Lambda^-1 x) is below
+       another's lower bound.
+    6. It plans the next policy with ExpPol, the paper's way to explore the survivors evenly.
 
-    where the mean is over the known distribution of decision sets and the policy just played. An
-    arm is dropped once x' estimate + beta sqrt(x' Lambda^-1 x) is below another's lower bound, and
-    ExpPol plans the next policy. The defaults are practical values; `paper` gives the theory's.
+    The mean in Lambda is over the known distribution of decision sets and the policy just played:
+
+        Lambda = ridge I + N n E[x x'],    estimate = Lambda^-1 (total of u).
+
+    The defaults are practical values; `paper` gives the theory's.
 
     Args:
         beta: The width of the intervals. 1 is a tuned value and no confidence radius. Do not
             scale it by the noise: most of the error comes from taking the mean of x x'.
-        ridge: The paper's lambda.
-        batches: The paper's M, 2 or more. By default, 1 + log2(ln(N T / d) / 2 + 1), rounded up.
+        ridge: The regulariser, which the papers call lambda.
+        batches: The number of batches, M, 2 or more; with 2, the first fills the whole run. By
+            default it is 1 + log2(ln(N T / d) / 2 + 1), rounded up.
         exploration: The sets that ExpPol learns from. `"own"`, as in the paper, takes those that
             each agent met in the batch's second half, or private draws if there is no pool.
             Agents' policies then differ, which biases the estimate. `"shared"` draws them from a

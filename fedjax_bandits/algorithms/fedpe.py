@@ -27,21 +27,36 @@ class State(NamedTuple):
 
 @component
 class FedPE(PhasedElimination):
-    """Phased elimination with fixed features that differ by agent (Huang et al. 2021).
+    """Phased elimination with fixed features that differ by agent.
 
-    Phase 0 pulls every arm once, and phase p lasts 2^p + K rounds. The server spreads each
-    agent's pulls over its active arms by a joint design, and fits the agents' mean rewards: one
-    theta, or one for each arm if the environment has that. An agent drops an arm whose
-    confidence interval lies below that of its leader, the active arm with the best estimate.
+    From Huang, Wu, Yang and Shen (2021), "Federated Linear Contextual Bandits". In phase 0, each
+    agent pulls all K arms once. Phase p lasts 2^p + K rounds. Between two phases:
 
-    The original paper could not be consulted. The per-arm form follows the authors' code, except
-    that a dropped arm cannot lead. The shared form is not in that code: its design and its use of
-    the same radius are unconfirmed.
+    1. Each agent uploads an estimate for each arm that it pulled, made from its mean reward.
+    2. The server fits one theta, or one for each arm if the environment has that, and sends the
+       fit to all.
+    3. An agent drops each arm whose confidence interval lies below that of its leader, the active
+       arm with the best estimate. It uploads its active set.
+    4. The server spreads each agent's pulls over its active arms by a joint design, and sends it
+       the counts.
+    5. The agent makes those pulls, and then plays its leader until the phase ends.
+
+    The per-arm form follows the authors' code, except that a dropped arm cannot lead. The shared
+    form is not in that code: its design and its use of the same radius are unconfirmed.
+
+    A phase's plan is needed before its first round but is counted in that round, with a two-way
+    handshake, so this is a plain `Algorithm`, not a `Federated` one, and takes no links.
 
     Args:
         noise_std: The assumed scale of the reward noise.
         delta: The failure probability.
         enhanced: Pool the estimates of all phases, as Enhanced Fed-PE does.
+
+    >>> import fedjax_bandits as fb, numpy as np
+    >>> env = fb.envs.Pool.from_arrays(np.eye(2)[None], np.array([1.0, 0.0]), noise_std=0.1)
+    >>> result = fb.simulate(fb.FedPE(0.1), env, fb.arrivals.Everyone(3), rounds=100, seeds=1)
+    >>> result["regret"].isel(round=-1).item()  # each agent tries the worse arm once
+    3.0
     """
 
     noise_std: float = 1.0

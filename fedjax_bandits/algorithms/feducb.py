@@ -18,24 +18,49 @@ from fedjax_bandits.protocols import Moment, Offer, Problem, Pull
 
 @component
 class FedUCB(NoisyLearner):
-    """DisLinUCB with noisy trees (Dubey and Pentland 2020). It is noisy, but NOT private.
+    """DisLinUCB with noisy trees. It is noisy, but NOT private.
 
-    When the agents synchronise depends on their data, and so leaks it (Zhou and Chowdhury 2023).
+    From Dubey and Pentland (2020), "Differentially-Private Federated Linear Bandits". In each
+    round:
+
+    1. An agent plays the arm with the highest upper bound under the shared V plus its own unsent
+       sums S.
+    2. It clips the pull to |x| <= 1 and |y| <= 1, and adds it to S.
+    3. It calls for a sync if the trigger below fires.
+    4. On a call, every agent adds its sums to its own binary tree, and uploads one noisy node.
+    5. The server sends the noisy totals to all, as the new V.
+
     For N agents and T rounds, the trees have m = 1 + ceil(log2 T) levels and noise of scale
     s = 8 sqrt(m) ln(4 / privacy_delta) / epsilon. With L = s sqrt(2 m) (4 sqrt(d) +
-    2 ln(2 T N / delta)), the ridge is N L at first and 2 N L after a sync. All sync once any
-    agent with unsent sums S has
+    2 ln(2 T N / delta)), the ridge is N L at first and 2 N L after a sync. The trigger is
 
         (rounds since the last sync) (ln det(V + S + 2 N L I) - ln det V) > threshold.
 
-    The original paper could not be consulted, and the authors' code has no server or tree. Only
-    the form of the noise matrix is confirmed by it: m, s, L, the trigger, the default threshold
-    and the radius are unconfirmed.
+    So when the agents synchronise depends on their data, and leaks it (Zhou and Chowdhury 2023).
+
+    The authors' code has no server or tree, and confirms only the form of the noise matrix: m, s,
+    L, the trigger, the default threshold and the radius are unconfirmed.
 
     Args:
-        threshold: The paper's D, by default 2 T d / (1 + ln(3 + T / (d L))).
+        epsilon: The privacy budget that sets the noise. Infinity adds no noise.
+        privacy_delta: The delta of (epsilon, delta)-privacy, which also sets the noise.
+        delta: The probability that the noise exceeds what the ridge allows for.
+        threshold: The paper's D, by default 2 T d / (1 + ln(3 + T / (d L))). That syncs about once
+            in a run.
+        beta: The confidence radius: a number, a `SelfNormalized`, or an Optax schedule of the
+            number of rounds already played. A `SelfNormalized` radius is widened to cover the
+            privacy noise and the larger ridge.
         ridge: Stands in for N L where it is larger, as with an infinite `epsilon`.
-            `PrivateFedLinUCB` describes the other arguments.
+        choice: `"ucb"` for the highest upper bound, or `"thompson"` for the best arm under a
+            parameter drawn from N(estimate, beta^2 V^-1).
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.UniformBox(dim=2, arms=5, noise_std=0), fb.arrivals.Everyone(3)
+    >>> budgets = fb.sweep(fb.FedUCB(threshold=5), epsilon=[0.1, float("inf")])
+    >>> result = fb.simulate(budgets, env, arrivals, rounds=200, seeds=2)
+    >>> noisy, exact = fb.summary(result)["regret"]
+    >>> noisy > 5 * exact
+    True
     """
 
     _: KW_ONLY

@@ -17,17 +17,25 @@ from fedjax_bandits.protocols import Moment, Offer, Problem, Pull
 
 @component
 class PrivateFedLinUCB(NoisyLearner):
-    """LinUCB that shares noisy sums after fixed batches (Zhou and Chowdhury 2023).
+    """LinUCB that shares noisy sums after fixed batches.
 
-    After each batch every agent uploads one node of its own noisy tree, and the server sends back
-    the noisy totals. Pulls are clipped to |x| <= 1 and |y| <= 1, which biases theta if rewards
-    often lie outside. The ridge grows by twice the likely norm of the noise, to keep V positive.
+    From Zhou and Chowdhury (2023), "On Differentially Private Federated Linear Contextual
+    Bandits". In each round:
+
+    1. An agent plays the arm with the highest upper bound under the last broadcast. Unless it is
+       `lazy`, it also counts its unsent sums.
+    2. It clips the pull to |x| <= 1 and |y| <= 1, and adds it to those sums. Clipping biases theta
+       if rewards often lie outside.
+    3. If a batch ends, every agent adds its sums to its own binary tree, and uploads one noisy
+       node.
+    4. The server sends the noisy totals to all. The ridge is larger by twice the likely norm of
+       the noise, to keep V positive.
 
     With `lazy`, all that an agent sends is (epsilon, privacy_delta)-differentially private in any
     one pull. Without it there is no such claim, since that pull steers the agent's later ones.
 
-    The original paper could not be consulted, and no code was found. The default batch length and
-    the `"paper"` calibration are unconfirmed; `lazy`, the ridge and the radius are ours.
+    No code by the authors was found. The default batch length and the `"paper"` calibration are
+    unconfirmed; `lazy`, the ridge and the radius are ours.
 
     Args:
         epsilon: The privacy budget. Infinity adds no noise.
@@ -38,8 +46,19 @@ class PrivateFedLinUCB(NoisyLearner):
             agents. A last, partial batch is not sent.
         calibration: `"zcdp"` for `kernels.zcdp_noise_std`, or `"paper"` for the variance
             8 m (ln(2 / privacy_delta) + epsilon) / epsilon^2, with m levels in the tree.
-        beta: As in `LinUCB`, which describes the rest. A `SelfNormalized` radius is widened to
-            cover the privacy noise and the larger ridge.
+        beta: The confidence radius: a number, a `SelfNormalized`, or an Optax schedule of the
+            number of rounds already played. A `SelfNormalized` radius is widened to cover the
+            privacy noise and the larger ridge.
+        ridge: The regulariser, before the allowance for the noise is added.
+        choice: `"ucb"` for the highest upper bound, or `"thompson"` for the best arm under a
+            parameter drawn from N(estimate, beta^2 V^-1).
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.UniformBox(dim=2, arms=5, noise_std=0), fb.arrivals.Everyone(3)
+    >>> algorithm = fb.PrivateFedLinUCB(epsilon=1, batch_length=10)
+    >>> result = fb.simulate(algorithm, env, arrivals, rounds=45, seeds=1)
+    >>> result["messages"].isel(round=-1).squeeze().values.tolist()  # four whole batches
+    [12, 12, 0]
     """
 
     lazy: bool = static(default=True, kw_only=True)

@@ -10,7 +10,18 @@ from fedjax_bandits.protocols import Algorithm, Offer, Problem, Pull
 
 @component
 class UniformRandom(Algorithm):
-    """Play a uniformly random available arm, and send nothing."""
+    """Play at random. It is a baseline from no paper, and has no arguments.
+
+    1. An agent plays one of the available arms, each with the same probability.
+    2. It ignores the reward, and sends nothing.
+
+    >>> import fedjax_bandits as fb, numpy as np
+    >>> pays = np.tile([1.0, 0.0], (1000, 1))  # only the first of two arms pays
+    >>> env, arrivals = fb.envs.Recorded(np.ones((1000, 2, 1)), pays), fb.arrivals.Uniform(1)
+    >>> result = fb.simulate(fb.UniformRandom(), env, arrivals, rounds=1000, seeds=1)
+    >>> round(result["regret"].isel(round=-1).item() / 1000, 1)
+    0.5
+    """
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> None:
         return None
