@@ -37,7 +37,7 @@ def is_public(cls):
 
 
 def surface():
-    for module in (fb, fb.arrivals, fb.envs, fb.kernels):
+    for module in (fb, fb.arrivals, fb.envs, fb.kernels, fb.links):
         for key in module.__all__:
             name = f"{module.__name__}.{key}".replace("fedjax_bandits", "fb")
             value = getattr(module, key)

@@ -133,7 +133,8 @@ class AsyncLinUCBAM(Algorithm):
             bounded_prediction(shared, shared_fit.estimate, shared_slope),
             bounded_prediction(personal, personal_fit.estimate, personal_slope),
         )
-        federation, due = self._federation().observe(
+        observe: Any = self._federation().observe  # given the whole state, it finds the agent
+        federation, due = observe(
             self._shared_part(problem),
             state.federation,
             pull._replace(features=shared, reward=shared_reward),

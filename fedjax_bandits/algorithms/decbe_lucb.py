@@ -136,7 +136,8 @@ class DecBELUCB(ExpectedGramElimination, Decentralised):
         batch = agent.finished - 1
         pulls = jnp.int32(problem.agents * self._batch(problem, batch).estimating)
         total = Report(batch, pulls, problem.agents * mean.reward_sum)
-        return self._eliminate(problem, agent, total, total.pulls * agent.ended.mean_gram, now)
+        gram = total.pulls * jnp.asarray(agent.ended.mean_gram)
+        return self._eliminate(problem, agent, total, gram, now)
 
     def common(self) -> tuple[str, ...]:
         return ()  # gossip leaves each agent its own estimate

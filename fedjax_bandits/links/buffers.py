@@ -48,7 +48,7 @@ def post(buffer: Buffer, is_held: Array, message: Any, agent: Array, due: Array)
 def take_oldest(buffer: Buffer, round: Array) -> tuple[Buffer, Any, Array]:
     """Take out the oldest message that is due. Return it with its agent."""
     place = jax.lax.argmin(_numbers_due(buffer, round), 0, jnp.int32)
-    return _with_dues(buffer, put(buffer.due, place, FREE)), *take(buffer[:2], place)
+    return _with_dues(buffer, buffer.due.at[place].set(FREE)), *take(buffer[:2], place)
 
 
 def take_all(buffer: Buffer, round: Array) -> tuple[Buffer, Any, Array]:

@@ -20,7 +20,7 @@ def buffers_for(
     """Return an empty buffer for each direction whose link can delay. Gossip is never held."""
     found = {}
     for direction in [direction for direction in links if direction != "peer"]:
-        delays = []
+        delays: list[bool] = []
 
         def trial(direction: str = direction, delays: list[bool] = delays) -> Any:
             message = _sample(algorithm, problem, direction, key)

@@ -166,7 +166,7 @@ class Networked(Algorithm):
             return network, pull
         round = pull.round
 
-        def send(network: Network, pull: Pull) -> tuple[Network, tuple[Array, Array, Array]]:
+        def send(network: Network, pull: Pull) -> tuple[Network, tuple[Array, ...]]:
             route = Route("reward", round, pull.agent, pull.agent, network.key)
             fate = fate_of(self.reward, pull.reward, route)
             late = _in_round(round, pull._replace(reward=fate.message))

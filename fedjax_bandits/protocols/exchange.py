@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.linalg import einsum
-from fedjax_bandits._jax.stacks import put, take
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.protocols.agents import axes_of, renewed, typed_like
 from fedjax_bandits.protocols.algorithm import Pull
 from fedjax_bandits.protocols.messages import addressed_to, size_of
@@ -86,7 +86,7 @@ class Exchange:
 
         def answer_next(carry: tuple[Array, Flow]) -> tuple[Array, Flow]:
             agent = jax.lax.argmax(carry[0], 0, jnp.int32)
-            return put(carry[0], agent, np.False_), self._answer(carry[1], answer, agent)
+            return carry[0].at[agent].set(False), self._answer(carry[1], answer, agent)
 
         return control.while_loop(lambda now: now[0].any(), answer_next, (self._mask(to), flow))[1]
 
@@ -103,7 +103,7 @@ class Exchange:
     def cross_all(self, direction: str, flow: Flow, messages: Any) -> tuple[Flow, Any, Any]:
         """As `cross`, with a message for each agent."""
         count = self.problem.agents
-        scalars, bits = jax.vmap(size_of, axis_size=count)(messages)
+        scalars, bits = map(jnp.asarray, jax.vmap(size_of, axis_size=count)(messages))
         mean = jnp.sum(scalars * bits.astype(float)) / jnp.maximum(scalars.sum(), 1)
         traffic = with_sent(flow.traffic, direction, count, scalars.sum(), mean)
         return flow._replace(traffic=traffic), messages, True

@@ -43,7 +43,7 @@ def with_sent(
     counts = way * whole(messages), way * whole(scalars)
     if isinstance(bits, int) and bits == BITS:  # then so are all others that go this way
         return Traffic(traffic.messages + counts[0], traffic.scalars + counts[1], traffic[2])
-    return added(traffic, Traffic(*counts, bits))  # type: ignore[call-arg, arg-type]
+    return added(traffic, Traffic(*counts, bits))  # type: ignore[arg-type]
 
 
 def added(traffic: Traffic, more: Traffic) -> Traffic:

@@ -90,11 +90,11 @@ def _batch_elimination(old: Arrays, rounds: int, algorithm: Any) -> Arrays:
     gathered = np.clip(rounds - (end - exploring - estimating), 0, estimating)
     none = np.zeros(runs, np.int32)
 
-    common = {
+    common: Arrays = {
         path: old[path] for path in old if path.startswith(("finished", "batch", "risk", "key"))
     }
     common["ended.pulls"] = none
-    server = {
+    server: Arrays = {
         "server.batch": none,
         "server.pulls": none,
         "server.reward_sum": np.zeros((runs, dim)),

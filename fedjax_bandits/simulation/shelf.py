@@ -13,6 +13,7 @@ import importlib.metadata
 import os
 import pickle
 import platform
+import sys
 import threading
 import types
 import zlib
@@ -105,9 +106,16 @@ def _describe(value: Any) -> str:
         case jax.tree_util.PyTreeDef():
             return _describe((value.node_data(), value.children()))
         case type() | types.FunctionType():
-            is_known = is_own(value) or value.__module__ == "builtins"
-            if is_known and "<" not in value.__qualname__:
+            if value.__module__ == "builtins" or (is_own(value) and _has_its_name(value)):
                 return f"{value.__module__}.{value.__qualname__}"
         case _ if dataclasses.is_dataclass(value):
             return _describe((type(value), *vars(value).items()))
     raise _UsersCodeError
+
+
+def _has_its_name(value: Any) -> bool:
+    """A closure does not, nor a class that was made while Python ran."""
+    found = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value

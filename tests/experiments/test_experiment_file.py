@@ -59,7 +59,8 @@ def test_every_exported_algorithm_and_preset_is_built(read, tmp_path, name):
     "algorithm",
     [
         'type = "DisLinUCB"\naggregate = { type = "GeometricMedian" }',
-        'type = "Networked"\nalgorithm = { type = "DisLinUCB", aggregate.type = "GeometricMedian" }',
+        'type = "Networked"\nalgorithm.type = "DisLinUCB"\n'
+        'algorithm.aggregate.type = "GeometricMedian"',
     ],
 )
 def test_links_wrap_an_algorithm(read, tmp_path, algorithm):
@@ -83,7 +84,10 @@ sweep = {{ probability = [0.1, 0.3] }}
     [
         ("up = 0.1", r"FedLinUCB\.up must be a table such as"),
         ('up = { type = "Delayed" }', "Delayed needs rounds"),
-        ('up = [{ type = "Lost" }]', r"FedLinUCB\.up\[0\]: unknown type 'Lost'; did you mean 'Lossy'"),
+        (
+            'up = [{ type = "Lost" }]',
+            r"FedLinUCB\.up\[0\]: unknown type 'Lost'; did you mean 'Lossy'",
+        ),
         ('up = { type = "Lossy", probability = 2 }', r"FedLinUCB\.up: probability must be"),
         ('peer = { type = "Noisy", std = 1 }', "talk only to the server"),
         ('donw = { type = "Noisy", std = 1 }', "did you mean 'down'"),

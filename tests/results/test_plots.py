@@ -8,11 +8,10 @@ import pytest
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
-import fedjax_bandits as fb
-from tests.built_in import NAMES
 from fedjax_bandits.results import styles
 from fedjax_bandits.results.plots import plot
 from fedjax_bandits.results.statistics import compare
+from tests.built_in import NAMES
 
 pytestmark = pytest.mark.filterwarnings("error")
 
