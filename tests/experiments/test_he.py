@@ -2,16 +2,7 @@ import numpy as np
 import pytest
 
 import fedjax_bandits as fb
-from fedjax_bandits.experiments.catalogue import REPRODUCTIONS
-
-
-def reproduce(name, rounds=None, seeds=20):
-    entry = REPRODUCTIONS[name]
-
-    def simulate(_, *setting, **sizes):
-        return fb.simulate(*setting, **sizes)
-
-    return entry.run(simulate, rounds or entry.rounds, seeds)
+from tests.experiments.reproducing import reproduce
 
 
 @pytest.mark.slow

@@ -91,3 +91,11 @@ def test_risks_by_hand():
     model, _ = kernels.update_model(kernels.prior_model(2, 1.0), jnp.ones(2), 0.0)
     assert kernels.fit_risk(model, terms=3) / 2**-52 == pytest.approx(4)
     assert kernels.update_risk(model, ridge=1.0) / 2**-52 == pytest.approx((4 / 3) ** 0.5 + 2)
+
+
+def test_the_nearest_gram_matrix_drops_only_the_negative_direction():
+    """The eigenvalues are 3 along (1, 1), and -1 along (1, -1)."""
+    stacked = jnp.array([[[1.0, 2.0], [2.0, 1.0]], [[2.0, 1.0], [1.0, 2.0]]])
+    mended = kernels.nearest_gram(stacked)
+    np.testing.assert_allclose(mended[0], np.full((2, 2), 1.5), atol=1e-6)
+    np.testing.assert_array_equal(mended[1], stacked[1])
