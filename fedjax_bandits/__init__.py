@@ -36,6 +36,7 @@ from fedjax_bandits.protocols import (
     Environment,
     Federated,
     Link,
+    Metric,
     Moment,
     Offer,
     Parcel,
@@ -43,6 +44,7 @@ from fedjax_bandits.protocols import (
     Pull,
     Route,
     Shortcut,
+    Snapshot,
     Sparse,
     Traffic,
 )
@@ -50,16 +52,24 @@ from fedjax_bandits.simulation.sweeps import sweep
 from fedjax_bandits.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from fedjax_bandits.results.merging import merge
     from fedjax_bandits.results.plots import plot
     from fedjax_bandits.results.statistics import compare, summary
     from fedjax_bandits.results.storage import load, save
     from fedjax_bandits.results.tables import table
+    from fedjax_bandits.results.tuning import best
+    from fedjax_bandits.simulation.inspection import inspect
+    from fedjax_bandits.simulation.policy import Policy
     from fedjax_bandits.simulation.simulate import simulate
 
 # These need table and plotting libraries, which users of the kernels should not have to load.
 _LAZY = {
+    "Policy": "simulation.policy",
+    "best": "results.tuning",
     "compare": "results.statistics",
+    "inspect": "simulation.inspection",
     "load": "results.storage",
+    "merge": "results.merging",
     "plot": "results.plots",
     "save": "results.storage",
     "simulate": "simulation.simulate",
@@ -92,11 +102,13 @@ __all__ = [
     "Isolated",
     "LinUCB",
     "Link",
+    "Metric",
     "Moment",
     "MostPopular",
     "Networked",
     "Offer",
     "Parcel",
+    "Policy",
     "PrivateFedLinUCB",
     "Problem",
     "Pull",
@@ -104,19 +116,23 @@ __all__ = [
     "Route",
     "SelfNormalized",
     "Shortcut",
+    "Snapshot",
     "Sparse",
     "Traffic",
     "UniformRandom",
     "Unsent",
     "UploadRule",
     "arrivals",
+    "best",
     "check_algorithm",
     "compare",
     "component",
     "envs",
+    "inspect",
     "kernels",
     "links",
     "load",
+    "merge",
     "plot",
     "rollout",
     "save",

@@ -9,7 +9,7 @@ ROOT = Path(fedjax_bandits.__file__).parent
 LAYERS = [
     ("_jax", "version", "fingerprints"),
     ("kernels", "components", "validation"),
-    ("protocols", "data"),
+    ("protocols", "data", "descriptions"),
     ("links", "envs", "arrivals"),
     ("parts",),
     ("algorithms",),

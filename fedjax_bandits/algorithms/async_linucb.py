@@ -122,6 +122,9 @@ class AsyncLinUCB(RidgeLearner, Federated):
         renewed, gain = models.extended(fitted, agent.unsent)
         return agent._replace(models=renewed, gain=gain, held=held)
 
+    def acting_estimates(self, problem: Problem, state: Any) -> Array:
+        return state.agents.models.estimate
+
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         risk = state.server.risk + kernels.update_risk(state.agents.models, self.ridge)
         is_sound = jnp.isfinite(state.agents.gain + state.server.accounts.lag).all()

@@ -161,6 +161,12 @@ class AsyncLinUCBAM(Algorithm):
         traffic = traffic._replace(scalars=traffic.scalars + traffic.messages)  # each holds a count
         return State(state.agents._replace(shared_fit=fits), after), traffic
 
+    def messages_by_agent(self, problem: Problem, agent: Array, traffic: Traffic) -> Array | None:
+        return self._federation().messages_by_agent(problem, agent, traffic)
+
+    def acting_estimates(self, problem: Problem, state: State) -> Array:
+        return jnp.hstack([state.agents.shared.estimate, state.agents.personal.estimate])
+
     def rounding_risk(self, problem: Problem, state: State) -> Array:
         risk = self._federation().rounding_risk(self._shared_part(problem), state.federation)
         return risk + kernels.update_risk(state.agents.personal, self.ridge)

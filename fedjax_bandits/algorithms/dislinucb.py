@@ -120,6 +120,9 @@ class DisLinUCB(RidgeLearner, Federated):
     def common(self) -> tuple[str, ...]:
         return "synced_pulls", "synced_round"
 
+    def acting_estimates(self, problem: Problem, state: Any) -> Array:
+        return state.agents.models.estimate
+
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         return state.server.risk + kernels.update_risk(state.agents.models, self.ridge)
 

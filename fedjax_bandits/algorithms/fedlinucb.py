@@ -122,6 +122,9 @@ class FedLinUCB(RidgeLearner, Federated):
     def choose_many(self, problem: Problem, state: Any, offers: Offer) -> Array:
         return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)
 
+    def acting_estimates(self, problem: Problem, state: Any) -> Array:
+        return state.agents.downloaded.estimate
+
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         # A NaN gain would never fire again, and nothing else would show it.
         return jnp.where(jnp.isfinite(state.agents.gain).all(), state.server.risk, jnp.nan)

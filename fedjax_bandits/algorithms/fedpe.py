@@ -100,7 +100,10 @@ class FedPE(PhasedElimination):
         models_sent = 1 if problem.models == 1 else jnp.sum(state.active.any(axis=0))
         traffic = Traffic.of(
             up=(problem.agents, problem.dim * jnp.sum(phase.pulls > 0)),
-            down=(problem.agents, problem.agents * models_sent * (problem.dim**2 + problem.dim)),
+            down=(
+                problem.agents,
+                problem.agents * models_sent * (problem.gram_scalars + problem.dim),
+            ),
         )
         state, leaders = self._eliminate(
             problem, state, inner(features, fits.estimate), inner(whitened, whitened)

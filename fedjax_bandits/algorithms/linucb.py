@@ -117,6 +117,9 @@ class LinUCB(RidgeLearner, Federated):
     def choose_many(self, problem: Problem, state: Any, offers: Offer) -> Array:
         return self._pick_fitted(take(state.agents.downloaded, offers.agent), offers)
 
+    def acting_estimates(self, problem: Problem, state: Any) -> Array:
+        return (state.agents.current if self.act_on_unsent else state.agents.downloaded).estimate
+
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         risk = self._fedlinucb.rounding_risk(problem, state)
         current = state.agents.current

@@ -47,7 +47,10 @@ class OFUL(RidgeLearner):
         return learn(state, model_of(problem, pull), pull)[0], False
 
     def traffic_per_pull(self, problem: Problem) -> Traffic:
-        return Traffic.of(up=(1, problem.dim + 1), down=(1, problem.dim**2 + problem.dim))
+        return Traffic.of(up=(1, problem.dim + 1), down=(1, problem.gram_scalars + problem.dim))
+
+    def acting_estimates(self, problem: Problem, state: RidgeModel) -> Array:
+        return state.estimate[None]
 
     def rounding_risk(self, problem: Problem, state: RidgeModel) -> Array:
         return kernels.update_risk(state, self.ridge)
@@ -86,6 +89,9 @@ class Isolated(RidgeLearner):
 
     def observe(self, problem: Problem, state: RidgeModel, pull: Pull) -> tuple[RidgeModel, bool]:
         return learn(state, (pull.agent, model_of(problem, pull)), pull)[0], False
+
+    def acting_estimates(self, problem: Problem, state: RidgeModel) -> Array:
+        return state.estimate
 
     def rounding_risk(self, problem: Problem, state: RidgeModel) -> Array:
         return kernels.update_risk(state, self.ridge)

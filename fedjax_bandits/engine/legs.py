@@ -30,10 +30,15 @@ class Leg(NamedTuple):
     before: Int[Array, ""]  # rounds already played
     length: Int[Array, ""]
     record: Int[Array, " window"]  # the next rounds to keep, padded with `NEVER`
+    checks: Int[Array, " window"]  # those of them at which health is checked, likewise
 
     def records_before(self, round: Array) -> Array:
         """Count the rounds to keep that come before `round`."""
         return jnp.searchsorted(self.record, round).astype(jnp.int32)
+
+    def has_check(self, before: Array, end: Array) -> Array:
+        passed = jnp.searchsorted(self.checks, jnp.stack([before, end]), side="right")
+        return passed[1] > passed[0]
 
 
 class Schedule(NamedTuple):
@@ -98,11 +103,15 @@ def draw_schedule(
         first_stray = jnp.min(jnp.where(stray, leg.before + offsets + 1, NEVER))
         return Schedule(slots, made[-1], jnp.minimum(schedule.stray_round, first_stray))
 
-    kinds = (jnp.int32, bool, jnp.int32, jnp.uint32)
-    nobody = Slots(*(jnp.zeros((capacity, arrivals.width), kind) for kind in kinds))
+    nobody = no_slots(capacity, arrivals.width)
     blocks = (leg.length + (block - 1)) // block
     loop = functools.partial(control.fori_loop, np.int32(0), blocks, add_block)
     return fused(loop, Schedule(nobody, pulls, NEVER))  # type: ignore[arg-type]
+
+
+def no_slots(rounds: int, width: int) -> Slots:
+    kinds = (jnp.int32, bool, jnp.int32, jnp.uint32)
+    return Slots(*(jnp.zeros((rounds, width), kind) for kind in kinds))
 
 
 def running_count(flags: Array) -> Array:

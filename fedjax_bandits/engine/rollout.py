@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from fedjax_bandits import validation
 from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.branching import any_run
 from fedjax_bandits._jax.stacks import stack
@@ -27,7 +28,7 @@ from fedjax_bandits.engine.totals import (
     traffic_curves,
 )
 from fedjax_bandits.engine.turns import first_state, prepared
-from fedjax_bandits.engine.world import draw_seeded, make_world
+from fedjax_bandits.engine.world import Counting, draw_seeded, make_world
 from fedjax_bandits.fingerprints import code_of
 from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 
@@ -60,11 +61,13 @@ def rollout(
     *,
     rounds: int,
     record: int | Iterable[int] = 200,
+    triangular: bool = False,
 ) -> Rollout:
     """Play one run, in the caller's JAX precision. It works under `jit`, `vmap` and `shard_map`.
 
     `jax.random.key(s)` gives the run that `simulate` gives for seed s. `record` is a count of
     evenly spread rounds, or a list of rounds counted from 1; the last round is always kept.
+    `triangular` is as in `simulate`.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
@@ -73,10 +76,13 @@ def rollout(
     (20, 10)
     """
     check_setting({"algorithm": algorithm}, env, arrivals, rounds)
+    validation.flag("triangular", triangular)
     setting = (algorithm, env, arrivals)
-    kept, key = recorded_rounds(record, int(rounds)), _as_key(key)
+    kept, key = recorded_rounds(record, int(rounds)), as_key(key)
     try:
-        return _rollout(*setting, key, kept, int(rounds), code_of(*setting))
+        return _rollout(
+            *setting, key, kept, Counting(bool(triangular)), int(rounds), code_of(*setting)
+        )
     except Exception as error:
         if not jax.sharding.get_abstract_mesh().explicit_axes:
             raise
@@ -95,7 +101,7 @@ class _Progress(NamedTuple):
     sent: Ledger
 
 
-def _as_key(key: Any) -> PRNGKeyArray:
+def as_key(key: Any) -> PRNGKeyArray:
     """Take a seed, or a key of any generator, whose first two words are the default's."""
     dtype = getattr(key, "dtype", type(key) if isinstance(key, int) else object)
     if jnp.issubdtype(dtype, jax.dtypes.prng_key):
@@ -117,11 +123,12 @@ def _rollout(
     arrivals: Arrivals,
     key: Array,
     record: Array,
+    counting: Counting,
     rounds: int,
     code: Any,
 ) -> Rollout:
     algorithm = prepared(algorithm)
-    world = make_world(env, arrivals, draw_seeded(env, arrivals, key), rounds)
+    world = make_world(env, arrivals, draw_seeded(env, arrivals, key), rounds, None, counting)
     capacity, width = fitted_capacity(world.problem, rounds), world.problem.width
     window, turns = min(capacity, len(record)), 1 if algorithm.simultaneous else width
     padded = jnp.pad(record, (0, window + 1), constant_values=NEVER)
@@ -134,7 +141,7 @@ def _rollout(
         rows = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=kept)
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=kept, axis=0)
         length = leg_length(before, rounds, capacity, width, probing=stretches)
-        leg = Leg(before, length, rows(padded, slice_size=window))
+        leg = Leg(before, length, *[rows(padded, slice_size=window)] * 2)
         distinct = may_repeat(algorithm, arrivals)
         schedule = draw_schedule(arrivals, world.keys, leg, standing.pulls, capacity, distinct)
         ways = (functools.partial(way, algorithm, world, leg, schedule.slots) for way in _WAYS)
@@ -152,14 +159,14 @@ def _rollout(
     start = _Progress(jnp.int32(0), jnp.bool_(False), state, first_standing(), *blank)
     end = control.while_loop(lambda progress: progress.before < rounds, play_leg, start)
     curves, sent = jax.tree.map(lambda rows: rows[: len(record)], (end.curves, end.sent))
-    failed = end.standing.failed_round > 0
+    failed, so_far = end.standing.failed_round > 0, read_ledger(sent, float).cumsum(axis=0)
     return Rollout(
         rounds=record,
         # A parallel prefix sum can dip by a rounding error, and regret must never fall.
         regret=jnp.where(failed, jnp.nan, jax.lax.cummax(curves.sums[:, 0])),
         reward=jnp.where(failed, jnp.nan, curves.sums[:, 1]),
         pulls=curves.pulls,
-        **traffic_curves(read_ledger(sent, float), read_ledger(per_pull, float), curves.pulls),
+        **traffic_curves(so_far, read_ledger(per_pull, float), curves.pulls),
         arms=curves.arms,
         failed=failed,
         failed_round=end.standing.failed_round,

@@ -20,6 +20,7 @@ from fedjax_bandits.engine.turns import (
     deliver,
     delivery_is_due,
     exchange_if,
+    learn_from,
     make_pull,
     nothing_played,
     score,
@@ -69,14 +70,14 @@ def play_rounds(
         end = leg.before + stop // turns
         health = played.without_traffic()._replace(scores=None)  # type: ignore[arg-type]
         health = control.cond(
-            leg.records_before(end + 1) > leg.records_before(before + 1),
+            leg.has_check(before, end),
             lambda: check_health(algorithm, problem, state, end, health),
             lambda: health,
         )
         played = played._replace(risk=health.risk, unsound_round=health.unsound_round)
         return _Progress(turn, state, played)
 
-    start = _Progress(jnp.int32(0), state, nothing_played(algorithm, leg, slots))
+    start = _Progress(jnp.int32(0), state, nothing_played(algorithm, leg, slots, world))
     turn, state, played = control.while_loop(lambda now: now.turn < total, play_block, start)
     return state, played._replace(steps=turn)
 
@@ -108,9 +109,7 @@ def _play_turns(
         index, _, state, arms = carry
         offer, active, rewards = turn_of(index)
         arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
-        state, due = algorithm.observe(problem, state, make_pull(offer, active, arm, rewards))
-        # Time alone can make a synchronous exchange due, even in a round with nobody in it.
-        due = jnp.logical_and(due, algorithm.simultaneous or active)
+        state, due = learn_from(algorithm, problem, state, make_pull(offer, active, arm, rewards))
         return index + 1, due, state, put(arms, index, arm)
 
     def goes_on(carry: tuple[Array, Array, Any, Array]) -> Array:

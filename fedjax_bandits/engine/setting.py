@@ -28,12 +28,7 @@ def check_setting(
     for label, algorithm in algorithms.items():
         validation.instance(label, algorithm, Algorithm, "FedLinUCB()")
     for part in (env, arrivals, *algorithms.values()):
-        for leaf in jax.tree.leaves(part):
-            if not isinstance(leaf, numbers.Number | np.ndarray | np.generic | jax.Array):
-                raise ValueError(
-                    f"{type(part).__name__}: JAX cannot trace a {type(leaf).__name__}; decorate "
-                    "your class with @component, and declare other such fields static()"
-                )
+        check_traceable(part)
     validation.count("rounds", rounds)
     rounds = int(rounds)
     if rounds * int(arrivals.width) > _MOST_PULLS:
@@ -44,6 +39,15 @@ def check_setting(
     for algorithm in algorithms.values():
         algorithm.check(problem, arrivals)
     return problem
+
+
+def check_traceable(part: Any) -> None:
+    for leaf in jax.tree.leaves(part):
+        if not isinstance(leaf, numbers.Number | np.ndarray | np.generic | jax.Array):
+            raise ValueError(
+                f"{type(part).__name__}: JAX cannot trace a {type(leaf).__name__}; decorate "
+                "your class with @component, and declare other such fields static()"
+            )
 
 
 def recorded_rounds(record: int | Iterable[int], rounds: int) -> np.ndarray:

@@ -146,7 +146,7 @@ def play_stretches(
     queues, state, played = control.while_loop(
         lambda carry: unfinished(carry[0]),
         play_to_exchange,
-        (queues, state, nothing_played(algorithm, leg, slots)),
+        (queues, state, nothing_played(algorithm, leg, slots, world)),
     )
     played = check_health(algorithm, problem, state, leg.before + leg.length, played)
     return state, played._replace(steps=queues.steps)

@@ -59,9 +59,9 @@ def read_ledger(ledger: Any, dtype: Any) -> Any:
 def traffic_curves(sent: Any, per_pull: Any, pulls: Any) -> dict[str, Any]:
     """Return cumulative traffic, from ledgers that have been read, with any leading axes.
 
-    `sent` is what exchanges sent from one recorded round to the next.
+    `sent` is what exchanges have sent by each recorded round.
     """
-    total = sent.cumsum(axis=-3) + pulls[..., None, None] * per_pull[..., None, :, :]
+    total = sent + pulls[..., None, None] * per_pull[..., None, :, :]
     return {name: total[..., row, :] for row, name in enumerate(("messages", "scalars", "bits"))}
 
 

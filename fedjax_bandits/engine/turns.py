@@ -30,13 +30,14 @@ class Played(NamedTuple):
     scores: Scores
     sent: Ledger  # before each round to keep, since the one before; and then the rest
     lost: Int[Array, "records 3"] | None  # messages, likewise; None over perfect links
+    senders: Int[Array, "records agents"] | None  # messages, likewise, if they are tracked
     risk: Float[Array, ""]
     unsound_round: Int[Array, ""]  # where the risk was first found not to be finite
     dues: Int[Array, ""]  # times that an exchange was due
     steps: Int[Array, ""]  # turns or stretches, each of which had to wait for the one before
 
     def without_traffic(self) -> "Played":
-        return self._replace(sent=None, lost=None)  # type: ignore[arg-type]
+        return self._replace(sent=None, lost=None, senders=None)  # type: ignore[arg-type]
 
 
 def prepared(algorithm: Algorithm) -> Algorithm:
@@ -59,12 +60,17 @@ def as_turns(algorithm: Algorithm, slots: Slots) -> tuple[Slots, int]:
     return jax.tree.map(jnp.ravel, slots), slots.agent.shape[1]
 
 
-def nothing_played(algorithm: Algorithm, leg: Leg, slots: Slots) -> Played:
+def nothing_played(
+    algorithm: Algorithm, leg: Leg, slots: Slots, world: World | None = None
+) -> Played:
     shape, none = slots.agent.shape, jnp.int32(0)
     scores = Scores(jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape))
     sent = stack(empty_ledger(), len(leg.record) + 1)
     lost = jnp.zeros((len(sent), 3), jnp.int32) if isinstance(algorithm, Networked) else None
-    return Played(scores, sent, lost, jnp.zeros(()), jnp.int32(NEVER), none, none)
+    senders = None
+    if world is not None and world.counting.by_agent:
+        senders = jnp.zeros((len(sent), world.problem.agents), jnp.int32)
+    return Played(scores, sent, lost, senders, jnp.zeros(()), jnp.int32(NEVER), none, none)
 
 
 def make_pull(offer: Offer, active: Array, arm: Array, rewards: Array) -> Pull:
@@ -97,6 +103,13 @@ def of_arm(values: Array, arm: Array) -> Array:
     return jax.lax.dynamic_index_in_dim(values, arm, keepdims=False, allow_negative_indices=False)
 
 
+def learn_from(algorithm: Algorithm, problem: Problem, state: Any, pull: Pull) -> tuple[Any, Array]:
+    """Observe one turn, and say whether an exchange is due."""
+    state, due = algorithm.observe(problem, state, pull)
+    # Time alone can make a synchronous exchange due, even in a round with nobody in it.
+    return state, jnp.logical_and(due, algorithm.simultaneous or pull.active)
+
+
 def exchange_if(
     due: Array,
     algorithm: Algorithm,
@@ -119,6 +132,9 @@ def exchange_if(
     else:
         state, traffic = when(due, _communicate, (state, Traffic.of()), *context)
     played = _charged(played, leg, pull.round, traffic, before, state)
+    if played.senders is not None:
+        sent = algorithm.messages_by_agent(problem, pull.agent, traffic)
+        played = _credited(played, leg, pull.round, sent)
     return state, played._replace(dues=played.dues + due)
 
 
@@ -134,6 +150,8 @@ def deliver(
     if (due := delivery_is_due(algorithm, state, round)) is False:
         return state, played
     after, traffic = when(due, _deliver, (state, Traffic.of()), algorithm, problem, round)
+    if played.senders is not None and state.network.senders is not None:
+        played = _credited(played, leg, round, after.network.senders - state.network.senders)
     return after, _charged(played, leg, round, traffic, state, after)
 
 
@@ -154,6 +172,10 @@ def _charged(
         return played._replace(sent=sent)
     lost = add(played.lost, place, after.network.lost - before.network.lost)
     return played._replace(sent=sent, lost=lost)
+
+
+def _credited(played: Played, leg: Leg, round: Array, sent: Any) -> Played:
+    return played._replace(senders=add(played.senders, leg.records_before(round), jnp.int32(sent)))
 
 
 def _deliver(carry: Any, algorithm: Networked, problem: Problem, round: Array) -> Any:

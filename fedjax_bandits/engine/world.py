@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from fedjax_bandits._jax import control, random
+from fedjax_bandits.components import component
 from fedjax_bandits.kernels.choice import highest
 from fedjax_bandits.protocols import Arrivals, Draw, Environment, Offer, Problem, written_for
 
@@ -37,12 +38,21 @@ class Seeded(NamedTuple):
         return Keys(*map(random.to_key, self.key_words))
 
 
+@component
+class Counting:
+    """How traffic is counted."""
+
+    triangular: bool = False
+    by_agent: bool = False
+
+
 class World(NamedTuple):
     env: Environment
     keys: Keys
     instance: Any
     problem: Problem
     best_means: Float[Array, "agents sets"] | None  # of a pool that can be looked up
+    counting: Counting
 
 
 class Slots(NamedTuple):
@@ -79,6 +89,7 @@ def make_world(
     seeded: Seeded,
     rounds: int,
     traced_rounds: Array | None = None,
+    counting: Counting = Counting(),  # noqa: B008
 ) -> World:
     env, keys, instance = in_working_precision(env), seeded.keys, seeded.instance
     if instance is None:
@@ -98,12 +109,13 @@ def make_world(
         sample_set=env.set_sampler(instance),
         traced_rounds=traced_rounds,
         info_layout=tuple(map(_layout, (sample.info or {}).values())),
+        triangular=counting.triangular,
     )
     means = env.pool_means(instance) if written_for(env, "pool_means", "draw", "pool") else None
     if means is None or problem.pool is None:
-        return World(env, keys, instance, problem, None)
+        return World(env, keys, instance, problem, None, counting)
     best = best_mean(in_working_precision(means), problem.pool.available)
-    return World(env, keys, instance, problem, best)
+    return World(env, keys, instance, problem, best, counting)
 
 
 def best_mean(means: Array, available: Array | None) -> Array:
@@ -117,7 +129,7 @@ def draw_offers(
 ) -> tuple[Offer, Draw]:
     """Return what the agents of some slots see, and the whole draws, with the slots' axes."""
     env, shape = world.env, slots.pull.shape
-    choice_key = functools.partial(_choice_key, world.keys.choices)
+    choice_key = functools.partial(key_of_pull, world.keys.choices)
     if shape:
         pulls, agents = slots.pull.ravel(), jnp.broadcast_to(slots.agent, shape).ravel()
         kind = type(env) if stretch and written_for(env, "draw_many", "draw") else Environment
@@ -143,5 +155,5 @@ def _layout(sample: Any) -> Any:
     return jax.tree.map(layout, sample)
 
 
-def _choice_key(key: PRNGKeyArray, pull: Array) -> PRNGKeyArray:
+def key_of_pull(key: PRNGKeyArray, pull: Array) -> PRNGKeyArray:
     return random.to_key(random.bits(key, pull, (2,), stream=1))

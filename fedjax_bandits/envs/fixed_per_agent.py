@@ -50,12 +50,14 @@ class FixedPerAgent(PoolEnvironment):
         else:
             theta = unit_vectors(key, 0, (self.arms if self.per_arm else 1, self.dim))
             features = unit_vectors(key, 1, (agents, self.arms, self.dim))
-        return PoolInstance(features, inner(features, theta)[None])
+        return PoolInstance(features, inner(features, theta)[None], thetas=theta[None])
 
     def draw(self, instance: PoolInstance, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
         features, means = take((instance.features, instance.means[0]), agent)
         noise = self.noise_std * random.normal(key, pull, stream=1)
         return Draw(features, means, means + noise, None, {"set": agent})
+
+    true_theta = PoolEnvironment.true_theta  # it still holds for this `draw`
 
     def _probabilities(self, instance: PoolInstance, agents: int) -> CompactProbabilities:
         return CompactProbabilities(jnp.full(agents, 1 / agents), agents, own_sets=True)

@@ -45,4 +45,5 @@ class LowerBound(PoolEnvironment):
         pairs = self.dim // 2
         first = jnp.where(random.uniform(key, 0, (pairs,)) < 0.5, self.gap, -self.gap)
         means = jnp.stack([first, jnp.zeros(pairs)], axis=1)
-        return PoolInstance(jnp.eye(self.dim).reshape(pairs, 2, self.dim), means[None])
+        features = jnp.eye(self.dim).reshape(pairs, 2, self.dim)
+        return PoolInstance(features, means[None], thetas=means.reshape(1, -1))

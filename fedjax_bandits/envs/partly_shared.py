@@ -57,6 +57,9 @@ class PartlyShared(Environment):
         means = inner(features, take(instance.thetas, agent))
         return Draw(features, means, means + self.noise_std * random.normal(key, pull, stream=1))
 
+    def true_theta(self, instance: Instance, pull: Array, agent: Array) -> Array:
+        return take(instance.thetas, agent)
+
 
 def _distinct(words: Array, limit: int) -> Array:
     """Turn each random word into an integer below `limit`, uniformly without replacement."""

@@ -23,6 +23,7 @@ class PoolInstance(NamedTuple):
     means: Float[Array, "agents sets arms"]
     available: Array | None = None  # [sets, arms]; None: every arm
     probabilities: Array | None = None  # [agents, sets]; None: uniform
+    thetas: Array | None = None  # [agents, dim] or [agents, arms, dim]
 
 
 class PoolEnvironment(Environment):
@@ -49,6 +50,9 @@ class PoolEnvironment(Environment):
         means = take(instance.means, (agent if len(instance.means) > 1 else 0, index))
         noise = self.noise_std * random.normal(key, pull, stream=1)
         return Draw(features, means, means + noise, available, {"set": index})
+
+    def true_theta(self, instance: PoolInstance, pull: Array, agent: Array) -> Array | None:
+        return None if instance.thetas is None else _own_row(instance.thetas, agent)
 
     def pool(self, instance: PoolInstance, agents: int) -> DecisionPool:
         sets, arms, _ = instance.features.shape
@@ -92,7 +96,7 @@ class Pool(PoolEnvironment):
     def init(self, key: PRNGKeyArray, agents: int) -> PoolInstance:
         theta = unit_vectors(key, 0, (self.dim,))
         features = unit_vectors(key, 1, (self.sets, self.arms, self.dim))
-        return PoolInstance(features, inner(features, theta)[None])
+        return PoolInstance(features, inner(features, theta)[None], thetas=theta[None])
 
     @staticmethod
     def from_arrays(
@@ -178,7 +182,7 @@ class GivenPool(PoolEnvironment):
         )
         theta = theta[None, None] if self.per_arm else theta.reshape(-1, 1, 1, sets.shape[-1])
         weights = None if weights is None else jnp.atleast_2d(weights)
-        return PoolInstance(sets, inner(sets, theta), available, weights)
+        return PoolInstance(sets, inner(sets, theta), available, weights, theta[:, 0])
 
 
 def unit_vectors(key: PRNGKeyArray, index: int, shape: tuple[int, ...]) -> Array:

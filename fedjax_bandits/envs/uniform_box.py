@@ -60,6 +60,9 @@ class UniformBox(Environment):
         noise = self.noise_std * random.normal(key, pulls, stream=1)
         return Draw(jnp.moveaxis(features, -1, 0), means, means + noise[:, None])
 
+    def true_theta(self, instance: Array, pull: Array, agent: Array) -> Array:
+        return instance
+
     def set_sampler(self, instance: Array) -> Callable[[PRNGKeyArray], Array]:
         return jax.tree_util.Partial(_sampler(self.dim, self.arms))
 

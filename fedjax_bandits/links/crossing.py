@@ -13,10 +13,9 @@ from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.kernels.ridge import nearest_gram
 from fedjax_bandits.links.buffers import FREE, Buffer, post
 from fedjax_bandits.links.chains import chain
-from fedjax_bandits.links.distortions import is_named
 from fedjax_bandits.protocols import DIRECTIONS, Link, Parcel, Route, messages
 from fedjax_bandits.protocols.exchange import Exchange, Flow
-from fedjax_bandits.protocols.traffic import with_sent
+from fedjax_bandits.protocols.traffic import BITS, with_sent
 
 
 class Network(NamedTuple):
@@ -25,6 +24,7 @@ class Network(NamedTuple):
     in_flight: dict[str, Buffer]  # by direction, where a link can delay
     lost: Int[Array, "3"]  # messages up, down and peer
     key: PRNGKeyArray
+    senders: Int[Array, " agents"] | None  # the messages that each has sent on a late reward
 
 
 class Fate(NamedTuple):
@@ -41,21 +41,22 @@ class Fate(NamedTuple):
         return ~(self.lost | self.held)
 
 
-def carried(link: Link | None, message: Any, route: Route) -> tuple[Parcel, Any]:
+def carried(link: Link | None, message: Any, route: Route, bits: Any = BITS) -> tuple[Parcel, Any]:
     """Return the parcel that leaves a link, and the message in it."""
     message = messages.only_carried(jax.tree.map(jnp.asarray, messages.without_shortcuts(message)))
-    sent = Parcel(messages.scalars_of(message), 0, False, messages.size_of(message)[1])
+    sent = Parcel(messages.scalars_of(message), 0, False, bits)
     parcel = sent if link is None else chain(link).carry(sent, route)
 
     def mended(path: Any, before: Array, after: Array) -> Array:
-        return nearest_gram(after) if after is not before and is_named("gram", path) else after
+        is_altered_gram = after is not before and messages.is_named("gram", path)
+        return nearest_gram(after) if is_altered_gram else after
 
     content = jax.tree.map_with_path(mended, sent.content, parcel.content)
     return parcel, messages.only_carried(messages.with_scalars(message, content))
 
 
-def fate_of(link: Link | None, message: Any, route: Route) -> Fate:
-    parcel, message = carried(link, message, route)
+def fate_of(link: Link | None, message: Any, route: Route, bits: Any = BITS) -> Fate:
+    parcel, message = carried(link, message, route, bits)
     delay, lost = jnp.int32(parcel.delay), jnp.asarray(parcel.lost, bool)
     due = route.round + jnp.minimum(delay, FREE - 1 - route.round)
     return Fate(message, due, lost, ~lost & (delay > 0), parcel.bits)
@@ -82,8 +83,9 @@ class LinkedExchange(Exchange):
         self, direction: str, flow: Flow, message: Any, agent: Array
     ) -> tuple[Flow, Any, Any]:
         route = Route(direction, self.round, agent, agent, flow.network.key)
-        fate = fate_of(self.links.get(direction), message, route)
-        traffic = with_sent(flow.traffic, direction, 1, messages.size_of(message)[0], fate.bits)
+        scalars, bits = self.size_of(message)
+        fate = fate_of(self.links.get(direction), message, route, bits)
+        traffic = with_sent(flow.traffic, direction, 1, scalars, fate.bits)
         network = _with_lost(with_held(flow.network, route, fate), direction, fate.lost)
         return Flow(flow.state, traffic, network), fate.message, fate.arrives_at_once
 
@@ -101,8 +103,8 @@ class LinkedExchange(Exchange):
 
         def change_along(sender: Array, receiver: Array, weight: Array) -> tuple[Any, Array, Any]:
             route = Route("peer", round, sender, receiver, flow.network.key)
-            fate = fate_of(self.links["peer"], take(stacked, sender), route)
-            own = take(stacked, receiver)
+            sent, own = take(stacked, sender), take(stacked, receiver)
+            fate = fate_of(self.links["peer"], sent, route, self.size_of(sent)[1])
             change = jax.tree.map(lambda heard, own: weight * (heard - own), fate.message, own)
             arrived = fate.arrives_at_once
             return messages.only_where(arrived, change), ~arrived, fate.bits
@@ -110,7 +112,7 @@ class LinkedExchange(Exchange):
         weights = jnp.asarray(neighbours.mixing[receivers, senders], float)
         changes, lost, bits = jax.vmap(change_along)(senders, receivers, weights)
         mixed = jax.tree.map(lambda own, change: own.at[receivers].add(change), stacked, changes)
-        scalars = len(senders) * messages.size_of(take(stacked, 0))[0]
+        scalars = len(senders) * self.size_of(take(stacked, 0))[0]
         width = jnp.sum(bits, dtype=float) / max(1, len(senders))
         traffic = with_sent(flow.traffic, "peer", len(senders), scalars, width)
         return Flow(flow.state, traffic, _with_lost(flow.network, "peer", lost.sum())), mixed

@@ -10,6 +10,7 @@ from fedjax_bandits import validation
 from fedjax_bandits._jax import random
 from fedjax_bandits.components import component
 from fedjax_bandits.protocols import Link, Parcel, Problem, Route
+from fedjax_bandits.protocols.messages import is_named
 
 
 @component
@@ -101,7 +102,3 @@ class Lying(Link):
             return factor * values if is_named("reward_sum", path) else values
 
         return parcel._replace(content=jax.tree.map_with_path(told, parcel.content))
-
-
-def is_named(name: str, path: Any) -> bool:
-    return jax.tree_util.keystr(path[-1:], simple=True) == name

@@ -93,7 +93,8 @@ class Networked(Algorithm):
         problem = self._inner(problem)
         in_flight = buffers_for(self.algorithm, problem, self._links, self.buffer, key)
         own_key = random.derived_key(key, _OWN_STREAM, _OWN_STREAM)
-        network = Network(in_flight, jnp.zeros(3, jnp.int32), own_key)
+        senders = jnp.zeros(problem.agents, jnp.int32) if "reward" in in_flight else None
+        network = Network(in_flight, jnp.zeros(3, jnp.int32), own_key, senders)
         return State(self.algorithm.init(problem, key), network, jnp.bool_(False))
 
     def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
@@ -136,6 +137,9 @@ class Networked(Algorithm):
 
     def traffic_per_pull(self, problem: Problem) -> Traffic:
         return self.algorithm.traffic_per_pull(self._inner(problem))
+
+    def messages_by_agent(self, problem: Problem, agent: Array, traffic: Traffic) -> Array | None:
+        return self.algorithm.messages_by_agent(problem, agent, traffic)
 
     def rounding_risk(self, problem: Problem, state: State) -> Array:
         risk = self.algorithm.rounding_risk(self._inner(problem), state.algorithm)
@@ -197,7 +201,14 @@ class Networked(Algorithm):
             state, due = self._observe(problem, flow.state, slots)
             return flow._replace(state=state), called | due
         state, due = self._observe(problem, flow.state, pull)
-        exchange = functools.partial(self._communicate, problem, pull=pull)
+
+        def exchange(before: Flow) -> Flow:
+            flow = self._communicate(problem, before, pull)
+            news = flow.traffic._replace(messages=flow.traffic.messages - before.traffic.messages)
+            if (sent := self.messages_by_agent(problem, pull.agent, news)) is None:
+                return flow
+            return flow._replace(network=flow.network._replace(senders=flow.network.senders + sent))
+
         return control.provided(due, exchange, flow._replace(state=state)), called
 
     def _communicate(self, problem: Problem, flow: Flow, pull: Pull) -> Flow:

@@ -135,6 +135,13 @@ class BatchElimination(Federated):
             return "it counts on every reward of a batch coming within that batch"
         return super().refuses_link(direction)
 
+    def acting_estimates(self, problem: Problem, state: Any) -> Array:
+        """Return those of the latest batch whose total has come."""
+        models = state.agents.learner.models
+        estimates = models.estimate.reshape(-1, *models.estimate.shape[-2:])
+        latest = jnp.max(estimates.any(axis=-1) * jnp.arange(estimates.shape[1]), axis=1)
+        return jax.vmap(take)(estimates, latest)
+
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         return jnp.max(state.agents.risk)
 

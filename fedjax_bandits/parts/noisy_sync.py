@@ -49,7 +49,8 @@ class Agent(NamedTuple):
 class NoisySums(NamedTuple):
     """Every model is sent, changed or not: silence would show which arms were played."""
 
-    sums: Float[Array, "models dim columns"]
+    gram: Float[Array, "models dim dim"]
+    reward_sum: Float[Array, "models dim"]
     terms: Shortcut  # the most additions behind an entry, for the rounding risk
 
 
@@ -83,6 +84,10 @@ class NoisyLearner(learner.RidgeLearner, Federated):
         if direction in ("up", "down"):
             return "its ridge allows for the noise of whole trees, and for no gap or change in them"
         return super().refuses_link(direction)
+
+    def acting_estimates(self, problem: Problem, state: Any) -> Array:
+        agents = state.agents
+        return agents.shared.estimate[None] if agents.models is None else agents.models.estimate
 
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         agents = state.agents
@@ -135,7 +140,7 @@ def release(
     `diagonal` scales the noise on the diagonal of the Gram matrix.
     """
     unsent = agent.unsent
-    values = jnp.concatenate([unsent.gram, unsent.reward_sum[..., None]], axis=-1)
+    values = _side_by_side(unsent)
     draws = random.normal(agent.key, now.round, (problem.agents, *values.shape))[now.agent]
     square, column = jnp.split(draws.astype(float), [problem.dim], axis=-1)
     upper = jnp.triu(square, 1)
@@ -143,23 +148,31 @@ def release(
     noise = agent.noise.std * jnp.concatenate([symmetric, column], axis=-1)
     trees, node = privacy.add_to_tree(agent.trees, values, noise)
     cleared = agent._replace(unsent=models.no_sums(problem), gain=jnp.zeros(()))
-    upload = NoisySums(node, Shortcut(jnp.max(unsent.pulls)))
+    upload = _message(node, jnp.max(unsent.pulls))
     return cleared._replace(trees=trees, synced_round=now.round), upload
 
 
 def pool(server: SumTree, nodes: NoisySums) -> tuple[SumTree, NoisySums]:
     """Keep the sum of the agents' nodes, and return the noisy totals of all time."""
-    server = privacy.with_node(server, jnp.sum(nodes.sums, axis=0))
-    terms = jnp.max(nodes.terms.value) + len(nodes.sums) + len(server.released)
-    return server, NoisySums(privacy.tree_total(server), Shortcut(terms))
+    server = privacy.with_node(server, jnp.sum(_side_by_side(nodes), axis=0))
+    terms = jnp.max(nodes.terms.value) + len(nodes.gram) + len(server.released)
+    return server, _message(privacy.tree_total(server), terms)
 
 
 def with_shared(agent: Agent, totals: NoisySums) -> Agent:
     """Fit the totals, with a ridge that keeps V positive."""
     noise = agent.noise
-    shared = _fit_noisy(totals.sums, noise.floor + noise.matrix_norm, noise)
+    shared = _fit_noisy(_side_by_side(totals), noise.floor + noise.matrix_norm, noise)
     risk = jnp.maximum(agent.risk, kernels.fit_risk(shared, totals.terms.value))
     return agent._replace(models=agent.models and shared, shared=shared, risk=risk)
+
+
+def _side_by_side(sums: Sums | NoisySums) -> Float[Array, "*models dim columns"]:
+    return jnp.concatenate([sums.gram, sums.reward_sum[..., None]], axis=-1)
+
+
+def _message(sums: Float[Array, "models dim columns"], terms: Array) -> NoisySums:
+    return NoisySums(sums[..., :-1], sums[..., -1], Shortcut(terms))
 
 
 def _fit_noisy(

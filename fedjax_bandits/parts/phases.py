@@ -16,6 +16,7 @@ from fedjax_bandits.protocols import (
     Traffic,
     over_stretch,
 )
+from fedjax_bandits.protocols.traffic import sent_by_all
 
 
 class Phase(NamedTuple):
@@ -101,6 +102,9 @@ class PhasedElimination(Algorithm):
         )
         messages, scalars = opening.messages + closing.messages, opening.scalars + closing.scalars
         return state, silence._replace(messages=messages, scalars=scalars)
+
+    def messages_by_agent(self, problem: Problem, agent: Array, traffic: Traffic) -> Array:
+        return sent_by_all(problem.agents, traffic)
 
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         return state.risk

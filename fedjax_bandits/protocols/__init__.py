@@ -11,6 +11,7 @@ from fedjax_bandits.protocols.exchange import Moment
 from fedjax_bandits.protocols.federated import Decentralised, Federated
 from fedjax_bandits.protocols.link import Link, Parcel, Route
 from fedjax_bandits.protocols.messages import Coded, Each, Shortcut, Sparse
+from fedjax_bandits.protocols.metric import Metric, Snapshot, reads_state
 from fedjax_bandits.protocols.problem import (
     CompactProbabilities,
     DecisionPool,
@@ -33,6 +34,7 @@ __all__ = [
     "Environment",
     "Federated",
     "Link",
+    "Metric",
     "Moment",
     "Offer",
     "Parcel",
@@ -40,10 +42,12 @@ __all__ = [
     "Pull",
     "Route",
     "Shortcut",
+    "Snapshot",
     "Sparse",
     "Traffic",
     "likeliest_sets",
     "over_stretch",
+    "reads_state",
     "set_shares",
     "whole",
     "written_for",

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from fedjax_bandits.protocols.arrivals import Arrivals
 from fedjax_bandits.protocols.problem import Problem
-from fedjax_bandits.protocols.traffic import Traffic
+from fedjax_bandits.protocols.traffic import Traffic, sent_by_one
 
 
 class Offer(NamedTuple):
@@ -97,6 +97,24 @@ class Algorithm(abc.ABC):
         One that starts with "failed" explains a failure, in place of the general warning.
         """
         return {}
+
+    def acting_estimates(
+        self, problem: Problem, state: Any
+    ) -> Float[Array, "agents *models dim"] | None:
+        """Return the estimate of theta that each agent acts on, for tracking `estimate_error`.
+
+        One row may stand for all agents.
+        """
+        return None
+
+    def messages_by_agent(
+        self, problem: Problem, agent: Array, traffic: Traffic
+    ) -> Int[Array, " agents"] | None:
+        """Say who sent the uploads and gossip of an exchange that `agent` began, if that is known.
+
+        It is for tracking `agent_messages`.
+        """
+        return sent_by_one(problem.agents, agent, traffic) if self.pairwise else None
 
     def refuses_link(self, direction: str) -> str | None:
         """Return why `Networked` may not put a link on "up", "down", "peer" or "reward"."""

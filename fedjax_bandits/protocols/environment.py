@@ -56,6 +56,15 @@ class Environment(abc.ABC):
             lambda pull, agent: self.draw(instance, key, pull, agent), pulls, agents
         )
 
+    def true_theta(
+        self, instance: Any, pull: Int[Array, ""], agent: Int[Array, ""]
+    ) -> Float[Array, "*arms dim"] | None:
+        """Return the parameter behind the means of that pull, or one for each arm, if there is one.
+
+        No algorithm sees it. It is for tracking `estimate_error`.
+        """
+        return None
+
     def pool(self, instance: Any, agents: int) -> DecisionPool | None:
         """Return the distribution of decision sets if it is finite; `info["set"]` indexes it."""
         return None

@@ -97,23 +97,26 @@ class Exchange:
         self, direction: str, flow: Flow, message: Any, agent: Array
     ) -> tuple[Flow, Any, Any]:
         """Send a message. Also return it as it arrives, and whether it does so at once."""
-        traffic = with_sent(flow.traffic, direction, 1, *size_of(message))
+        traffic = with_sent(flow.traffic, direction, 1, *self.size_of(message))
         return flow._replace(traffic=traffic), message, True
 
     def cross_all(self, direction: str, flow: Flow, messages: Any) -> tuple[Flow, Any, Any]:
         """As `cross`, with a message for each agent."""
         count = self.problem.agents
-        scalars, bits = map(jnp.asarray, jax.vmap(size_of, axis_size=count)(messages))
+        scalars, bits = map(jnp.asarray, jax.vmap(self.size_of, axis_size=count)(messages))
         mean = jnp.sum(scalars * bits.astype(float)) / jnp.maximum(scalars.sum(), 1)
         traffic = with_sent(flow.traffic, direction, count, scalars.sum(), mean)
         return flow._replace(traffic=traffic), messages, True
 
     def swap(self, flow: Flow, messages: Any, neighbours: Any, round: Array) -> tuple[Flow, Any]:
         """Send each agent's message to its neighbours, and return what each makes of them."""
-        count, (scalars, bits) = neighbours.pairs.shape[1], size_of(take(messages, 0))
+        count, (scalars, bits) = neighbours.pairs.shape[1], self.size_of(take(messages, 0))
         traffic = with_sent(flow.traffic, "peer", count, count * scalars, bits)
         mix = functools.partial(einsum, "ij,j...->i...", jnp.asarray(neighbours.mixing, float))
         return flow._replace(traffic=traffic), jax.tree.map(mix, messages)
+
+    def size_of(self, message: Any) -> tuple[Any, Any]:
+        return size_of(message, self.problem.triangular)
 
     @property
     def has_one_row(self) -> bool:

@@ -12,7 +12,7 @@ from fedjax_bandits.protocols import agents
 from fedjax_bandits.protocols.algorithm import Algorithm, Offer, Pull
 from fedjax_bandits.protocols.exchange import Exchange, Flow, Moment, key_of
 from fedjax_bandits.protocols.problem import Problem
-from fedjax_bandits.protocols.traffic import Traffic
+from fedjax_bandits.protocols.traffic import Traffic, sent_by_all, sent_by_one
 
 
 def _is_for_one_agent(cls: type, step: Any) -> bool:
@@ -110,6 +110,13 @@ class Federated(Algorithm):
         exchange = Exchange(self, problem, pull.round, key_of(pull))
         return exchange.begin(Flow(state, Traffic.of()), pull.agent)[:2]
 
+    def messages_by_agent(self, problem: Problem, agent: Array, traffic: Traffic) -> Array | None:
+        if type(self).communicate is not Federated.communicate:
+            return super().messages_by_agent(problem, agent, traffic)
+        if self.simultaneous:
+            return sent_by_all(problem.agents, traffic)
+        return sent_by_one(problem.agents, agent, traffic)
+
     def refuses_link(self, direction: str) -> str | None:
         if direction != "reward" and type(self).communicate is not Federated.communicate:
             return "it has its own communicate, so its messages are not values"
@@ -143,6 +150,10 @@ class Decentralised(Federated):
 
     def serve(self, problem: Problem, server: Any, message: Any, now: Moment) -> Any:
         raise TypeError(f"{type(self).__name__} has no server")
+
+    def messages_by_agent(self, problem: Problem, agent: Array, traffic: Traffic) -> Array:
+        degrees = np.bincount(self.neighbours(problem).pairs[0], minlength=problem.agents)
+        return traffic.messages[2] // max(1, int(degrees.sum())) * degrees.astype(np.int32)
 
     def refuses_link(self, direction: str) -> str | None:
         if direction in ("up", "down"):

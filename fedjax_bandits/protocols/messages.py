@@ -49,14 +49,21 @@ class Shortcut(NamedTuple):
         return work_out() if self.value is None else self.value
 
 
-def size_of(message: Any) -> tuple[ArrayLike, ArrayLike]:
-    """Return the scalars in a message, and their mean width in bits."""
-    coded = [part for part in _parts(message, Coded, Shortcut) if isinstance(part, Coded)]
-    scalars = _scalars_in(message)
+def size_of(message: Any, triangular: bool = False) -> tuple[ArrayLike, ArrayLike]:
+    """Return the scalars in a message, and their mean width in bits.
+
+    With `triangular`, a matrix named `gram` counts only its upper triangle.
+    """
+    coded = [part for _, part in _parts(message, Coded, Shortcut) if isinstance(part, Coded)]
+    scalars = _scalars_in(message, triangular)
     if not coded:
         return scalars, BITS
-    saved = sum(jnp.asarray(BITS - part.bits, float) * _scalars_in(part) for part in coded)
+    saved = sum(jnp.asarray(BITS - x.bits, float) * _scalars_in(x, triangular) for x in coded)
     return scalars, BITS - saved / jnp.maximum(scalars, 1)
+
+
+def is_named(name: str, path: Any) -> bool:
+    return jax.tree_util.keystr(path[-1:], simple=True) == name
 
 
 def addressed_to(agent: Array, answer: Any) -> Any:
@@ -101,14 +108,16 @@ def with_scalars(message: Any, scalars: Any) -> Any:
     return jax.tree.map(chosen, message, scalars)
 
 
-def _scalars_in(message: Any) -> Any:
+def _scalars_in(message: Any, triangular: bool) -> Any:
     total: Any = 0
-    for part in _parts(message, Sparse, Shortcut):
+    for path, part in _parts(message, Sparse, Shortcut):
         if isinstance(part, Sparse):
-            each = _scalars_in(part.rows) // len(part.carried)
+            each = _scalars_in(part.rows, triangular) // len(part.carried)
             total += each * jnp.sum(part.carried, dtype=jnp.int32)
         elif not isinstance(part, Shortcut) and _is_scalars(part):
-            total += int(np.prod(np.shape(part)))
+            size = int(np.prod(shape := np.shape(part)))
+            is_halved = triangular and len(shape) > 1 and is_named("gram", path)
+            total += size // shape[-1] * (shape[-1] + 1) // 2 if is_halved else size
     return total
 
 
@@ -117,7 +126,7 @@ def _is_scalars(leaf: Any) -> bool:
 
 
 def _parts(message: Any, *kinds: type) -> list[Any]:
-    return jax.tree.leaves(message, is_leaf=lambda part: isinstance(part, kinds))
+    return jax.tree.leaves_with_path(message, is_leaf=lambda part: isinstance(part, kinds))
 
 
 def _each_part(kind: type, change: Callable[[Any], Any], message: Any) -> Any:

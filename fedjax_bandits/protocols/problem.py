@@ -83,6 +83,12 @@ class Problem:
     traced_rounds: Int[Array, ""] | None = None  # read it through `horizon`
     reliable: bool = static(default=True)  # every message arrives, whole and at once
     info_layout: tuple[jax.ShapeDtypeStruct, ...] = static(default=())  # of each of `info`
+    triangular: bool = static(default=False)  # only a symmetric matrix's upper triangle is counted
+
+    @property
+    def gram_scalars(self) -> int:
+        """The scalars that one symmetric matrix of size `dim` counts in a message."""
+        return self.dim * (self.dim + 1) // 2 if self.triangular else self.dim**2
 
     @property
     def horizon(self) -> ArrayLike:

@@ -54,6 +54,14 @@ def added(traffic: Traffic, more: Traffic) -> Traffic:
     return Traffic(messages + whole(more.messages), total, widths)
 
 
+def sent_by_one(agents: int, sender: Array, traffic: Traffic) -> Int[Array, " agents"]:
+    return (jnp.arange(agents) == sender) * (traffic.messages[0] + traffic.messages[2])
+
+
+def sent_by_all(agents: int, traffic: Traffic) -> Int[Array, " agents"]:
+    return jnp.full(agents, traffic.messages[0] // agents)
+
+
 def whole(count: Any) -> Any:
     """Round a count to the nearest 32-bit integer."""
     if isinstance(count, int):

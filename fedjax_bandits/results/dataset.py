@@ -8,32 +8,11 @@ import numpy as np
 import xarray as xr
 
 from fedjax_bandits.protocols import DIRECTIONS
-from fedjax_bandits.results.settings import RUN_SETTINGS, TEXT_AXIS, strict_json, with_settings
+from fedjax_bandits.results.names import CURVE, REQUIRED, RESERVED, RUN_SETTINGS, VARIABLES
+from fedjax_bandits.results.settings import strict_json, with_settings
 from fedjax_bandits.version import installed_versions
 
 FORMAT_VERSION = 2
-AXES = ("algorithm", "seed", "round", "direction")
-
-_RUN = ("algorithm", "seed")
-_CURVE = (*_RUN, "round")
-_TRAFFIC = (*_CURVE, "direction")
-VARIABLES: dict[str, tuple[tuple[str, ...], type]] = {
-    "regret": (_CURVE, np.float64),
-    "reward": (_CURVE, np.float64),
-    "pulls": (_CURVE, np.int64),
-    "messages": (_TRAFFIC, np.int64),
-    "scalars": (_TRAFFIC, np.int64),
-    "bits": (_TRAFFIC, np.int64),
-    "lost": (_TRAFFIC, np.int64),
-    "failed": (_RUN, np.bool_),
-    "failed_round": (_RUN, np.int64),
-    "rounding_risk": (_RUN, np.float64),
-}
-# What every result has held since version 1. Never add to it: older files would no longer open.
-REQUIRED = (
-    *("regret", "reward", "pulls", "messages", "scalars", "bits"),
-    *("failed", "failed_round", "rounding_risk"),
-)
 
 
 def build_dataset(
@@ -50,6 +29,7 @@ def build_dataset(
     dtype: str,
     agents: int | None = None,
     versions: dict[str, str] | None = None,
+    tracked: Mapping[str, tuple[tuple[str, ...], np.ndarray]] | None = None,
 ) -> xr.Dataset:
     """Label the arrays of a simulation, and blank the regret and reward of failed runs.
 
@@ -67,6 +47,7 @@ def build_dataset(
         dtype: The precision that it ran in.
         agents: The number of agents. By default, what `settings` says of the arrivals.
         versions: The libraries that computed it. By default, `installed_versions()`.
+        tracked: Further variables, each with its axes after algorithm, seed and round.
     """
     family_of = separate_sweeps(dict(zip(labels, families, strict=True)))
     arrays = curves | {"failed": failed}
@@ -92,13 +73,40 @@ def build_dataset(
             "format_version": FORMAT_VERSION,
         },
     )
-    for name in ("regret", "reward"):
-        result[name] = result[name].where(~result["failed"])
+    for name, (axes, values) in (tracked or {}).items():
+        result[name] = ((*CURVE, *axes), values)
+        result.coords.update({axis: np.arange(result.sizes[axis]) for axis in axes})
+    for name in ("regret", "reward", *(tracked or {})):
+        if result[name].dtype.kind == "f":
+            result[name] = result[name].where(~result["failed"])
     result = with_settings(result, settings, agents)
     for name, values in swept.items():
         taken = {*result.variables, *result.dims}
         result.coords[_unused(name, taken)] = ("algorithm", np.array(values, float))
     return result
+
+
+def along(
+    axis: str, results: Mapping[str, xr.Dataset], values: Mapping[str, list[Any]]
+) -> xr.Dataset:
+    """Join results of different problems on a new axis, whose coordinates are `values`.
+
+    A name that the result already uses is stored as `env_NAME` or `arrivals_NAME`. Where the
+    problems differ in size, tracked variables are filled with NaN, and `arms` with -1.
+    """
+    joined = xr.concat(
+        results.values(),
+        xr.DataArray(list(map(str, results)), dims=axis, name=axis),
+        data_vars="all",
+        coords=[RUN_SETTINGS],
+        compat="override",
+        join="outer",
+        fill_value={"arms": -1},
+    )
+    for name, column in values.items():
+        taken = {*joined.variables, *joined.dims}
+        joined.coords[f"{axis}_{name}" if name in taken else name] = (axis, column)
+    return joined
 
 
 def separate_sweeps(family_of: Mapping[str, str]) -> dict[str, str]:
@@ -112,7 +120,7 @@ def separate_sweeps(family_of: Mapping[str, str]) -> dict[str, str]:
 def swept_setting(coordinate: str) -> str:
     """Return the name of the setting that a coordinate holds: `bits` for `swept_bits`."""
     root = re.sub("^(swept_)+", "", coordinate)
-    is_renamed = root in (*VARIABLES, *AXES, "family", RUN_SETTINGS, TEXT_AXIS)
+    is_renamed = root in RESERVED
     return coordinate.removeprefix("swept_") if is_renamed else coordinate
 
 

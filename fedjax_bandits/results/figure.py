@@ -42,3 +42,10 @@ class ResultFigure(Figure):
         image = io.BytesIO()
         self.savefig(image, format="png")
         return image.getvalue()
+
+
+def with_safe_fonts(figure: Figure) -> Figure:
+    """Let a plain figure of the user's, which we draw in, be saved as ours are."""
+    if type(figure) is Figure:
+        figure.__class__ = ResultFigure
+    return figure

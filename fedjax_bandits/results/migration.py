@@ -5,8 +5,9 @@ import json
 import numpy as np
 import xarray as xr
 
-from fedjax_bandits.results.dataset import AXES, FORMAT_VERSION
-from fedjax_bandits.results.settings import RUN_SETTINGS, TEXT_AXIS, UNKNOWN, run_settings
+from fedjax_bandits.results.dataset import FORMAT_VERSION
+from fedjax_bandits.results.names import AXES, RUN_SETTINGS, TEXT_AXIS
+from fedjax_bandits.results.settings import UNKNOWN, run_settings
 
 
 def migrate(result: xr.Dataset) -> xr.Dataset:

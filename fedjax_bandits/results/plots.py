@@ -1,25 +1,43 @@
-"""Figures of a result: curves over time, and the trade-off against communication."""
+"""Figures of a result: which panels it takes, and what goes in each."""
 
-import json
-import math
-from collections.abc import Mapping
-from typing import Any, cast
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from fedjax_bandits import validation
-from fedjax_bandits.protocols import DIRECTIONS
-from fedjax_bandits.results.figure import ResultFigure
-from fedjax_bandits.results.lines import sweep_lines
-from fedjax_bandits.results.runs import COSTS, METRICS, agents, curves, estimate, families
-from fedjax_bandits.results.styles import add_legend, labelled_lines, reserve_styles, styles
+from fedjax_bandits.results import drawing, inside, layout
+from fedjax_bandits.results.against import Setting, draw_against, swept_settings
+from fedjax_bandits.results.drawing import Pen
+from fedjax_bandits.results.figure import with_safe_fonts
+from fedjax_bandits.results.names import CURVE, VARIABLES
+from fedjax_bandits.results.runs import (
+    COSTS,
+    METRICS,
+    agents,
+    curves,
+    estimate,
+    families,
+    problems,
+)
+from fedjax_bandits.results.styles import (
+    Choices,
+    add_legend,
+    choices_like,
+    labelled_lines,
+    remember,
+)
 
-_PANEL_INCHES = (4.4, 3.3)
-_WIDE_RANGE = 20  # costs that differ by this factor get a logarithmic axis
+_TIMES = ("round", "pulls")
+
+
+class _Panel(NamedTuple):
+    title: list[str]
+    draw: Callable[[Pen], None]
 
 
 def plot(
@@ -33,19 +51,29 @@ def plot(
     colors: Mapping[str, Any] | None = None,
     legend: bool = True,
     ax: Axes | None = None,
+    width: str | float | None = None,
+    labels: Mapping[str, str] | None = None,
+    markers: Mapping[str, Any] | None = None,
+    math: bool | None = None,
+    like: Figure | None = None,
 ) -> Figure:
     """Draw the mean over seeds, with its error. Failed runs are left out, as the legend says.
 
     An algorithm keeps its colour in any selection from the result, and in all panels of a figure.
-    A built-in one under its own name keeps it in every figure.
+    A built-in one under its own name keeps it in every figure. Each swept environment or arrivals
+    gets its own panel, unless `x` runs along them.
 
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
-        y: `"regret"`, `"reward"`, `"messages"`, `"scalars"` or `"bits"`. By default regret, with
-            a second panel of messages unless `ax` is given or `x` is a cost.
+        y: `"regret"`, `"reward"`, `"messages"`, `"scalars"`, `"bits"`, or a tracked variable. By
+            default regret, with a second panel of messages unless `ax` is given or `x` is no time.
+            One with an axis `agent` gets a panel for each algorithm and a line for each agent.
+            `"agent_messages"` is a map of who sent when, and `"arms"` one of what was played.
         x: `"round"` or `"pulls"` for curves. `"messages"`, `"scalars"` or `"bits"` for the
-            trade-off at the last round, with one point an entry and one line a sweep.
-        per: Divide `y` by the number of each `"round"`, `"pull"` or `"agent"`.
+            trade-off at the last round, with one point an entry and one line a sweep. Or any swept
+            setting, such as `"alpha"` or `"agents"`, for the last round's figures against it.
+        per: Divide `y` by the number of each `"round"`, `"pull"` or `"agent"`. A variable with an
+            axis `agent` is averaged over it by `"agent"`, and whenever `x` is no time.
         error: What bands and bars span on each side: one standard error (`"se"`), one standard
             deviation (`"sd"`), or `None`.
         log: Whether the y axis is logarithmic. By default it is for regret per round or pull, and
@@ -53,176 +81,152 @@ def plot(
         colors: Matplotlib colours by label or by sweep, in place of the defaults.
         legend: Whether to add a legend.
         ax: A panel to draw in. By default a new figure is made, without pyplot.
+        width: `"column"` (3.25 inches), `"page"` (6.75) or a number of inches, with text of 8
+            points. Include the file at that width, so that nothing is scaled.
+        labels: Your own text for a label, a sweep, or the name given as `x` or `y`.
+        markers: Matplotlib markers by label or by sweep.
+        math: Read `$...$` in labels as mathematics. By default they are shown as typed.
+        like: An earlier figure. Each algorithm looks as it does there, and its `colors`, `width`,
+            `labels`, `markers` and `math` hold here too, unless you give others.
 
     Returns:
         The figure, for `savefig` or for a notebook to show.
     """
-    runs = curves(result)
-    colors = dict(colors or {})
-    validation.one_of("x", x, ("round", "pulls", *COSTS))
+    problems(result)
+    settings = {k: v for k, v in swept_settings(result).items() if k not in (*_TIMES, *COSTS)}
+    validation.one_of("x", x, (*_TIMES, *COSTS, *settings))
+    tracked = [str(name) for name in result.data_vars if name not in VARIABLES]
+    if y in ("agent_regret", "agent_pulls", "estimate_error", *inside.MAPS) and y not in tracked:
+        raise ValueError(f"result does not hold {y}: simulate with track=[{y!r}]")
     optional = {
-        "y": (y, METRICS),
+        "y": (y, (*METRICS, *tracked)),
         "per": (per, ("round", "pull", "agent")),
         "error": (error, ("se", "sd")),
     }
-    for name, (value, choices) in optional.items():
+    for name, (value, allowed) in optional.items():
         if value is not None:
-            validation.one_of(name, value, choices)
+            validation.one_of(name, value, allowed)
     if ax is not None:
         validation.instance("ax", ax, Axes, "one panel of plt.subplots()")
+    choices = choices_like(like, Choices(colors or {}, markers or {}, labels or {}, math, width))
 
-    metrics = ["regret", "messages"] if not (y or ax or x in COSTS) else [y or "regret"]
-    panels = [ax] if ax else _new_panels(len(metrics))
-    for panel, metric in zip(panels, metrics, strict=True):
-        values = runs[metric] / _divisor(runs, per)
-        draw = _draw_trade_off if x in COSTS else _draw_curves
-        draw(panel, runs, x, values, error, colors)
-        _finish_axes(panel, runs, x, values.rename(metric), per, log)
-
-    figure = cast(Figure, panels[0].figure.figure)
-    if legend and ax:
-        add_legend(ax)
-    elif legend:
-        _legend_below(figure)
+    metrics = ["regret", "messages"] if not (y or ax) and x in _TIMES else [y or "regret"]
+    rows = [list(_panels(result, metric, x, settings.get(x), per, log)) for metric in metrics]
+    if ax is not None:
+        return _draw_in(ax, rows[0], Pen(ax, choices, error), like, legend)
+    with layout.text_for(choices.width):
+        figure, axes = layout.new_figure(len(rows), len(rows[0]), choices.width)
+        remember(figure, choices, like)
+        for own, panel in zip(axes, (panel for row in rows for panel in row), strict=True):
+            panel.draw(Pen(own, choices, error))
+            title = "\n".join(choices.text(text, text.partition("(")[0]) for text in panel.title)
+            own.set_title(title, fontsize="medium", parse_math=bool(choices.math))
+        if legend and labelled_lines(figure):
+            layout.legend_below(figure, bool(choices.math), may_widen=choices.width is None)
     return figure
 
 
-def _divisor(runs: xr.Dataset, per: str | None) -> Any:
-    if per == "agent":
-        return agents(runs)
-    return {None: 1, "round": runs["round"], "pull": runs["pulls"].where(runs["pulls"] > 0)}[per]
-
-
-def _all_families(runs: xr.Dataset) -> dict[str, str]:
-    """Include the entries that a selection dropped, so that the others keep their colours."""
-    present, first = families(runs), json.loads(runs.attrs.get("families", "{}"))
-    # After a join, the attribute may list a sweep that is named like another result's entry.
-    kept = {label: f for label, f in first.items() if f == label or present.get(f) != f}
-    return kept | present
-
-
-def _draw_curves(
-    ax: Axes,
-    runs: xr.Dataset,
-    x: str,
-    values: xr.DataArray,
-    error: str | None,
-    colors: Mapping[str, Any],
-) -> None:
-    style_of = styles(ax, _all_families(runs), colors)
-    points, entries = runs.sizes["round"], runs.sizes["algorithm"]
-    stride = max(1, points // 6)
-    for index, label in enumerate(families(runs)):
-        entry = runs.sel(algorithm=label)
-        along = entry["round"] if x == "round" else estimate(entry["pulls"]).mean
-        mean, spread = _mean_and_spread(values.sel(algorithm=label), error)
-        style = style_of[label]
-        # Staggered markers stay visible where curves coincide.
-        marked = (stride * (2 * index + 1) // (2 * entries), stride)
-        ax.plot(along, mean, label=_legend_text(label, entry), markevery=marked, **style)
-        if spread is not None:
-            band = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
-            ax.fill_between(along, mean - spread, mean + spread, **band)
-
-
-def _draw_trade_off(
-    ax: Axes,
-    runs: xr.Dataset,
-    x: str,
-    values: xr.DataArray,
-    error: str | None,
-    colors: Mapping[str, Any],
-) -> None:
-    family_of, lines = _all_families(runs), sweep_lines(runs)
-    reserve_styles(ax, family_of.values())
-    chosen = {line.name: colors[line.key] for line in lines if line.key in colors} | dict(colors)
-    style_of = styles(ax, {line.name: family_of[line.labels[0]] for line in lines}, chosen)
-    for _, name, line in lines:
-        cost, cost_spread = _mean_and_spread(runs[x].sel(algorithm=line).isel(round=-1), error)
-        mean, spread = _mean_and_spread(values.sel(algorithm=line).isel(round=-1), error)
-        style = style_of[name]
-        if len(line) == 1:
-            style.update(linestyle="", markersize=6)
-        order = np.argsort(cost)
-        ax.plot(
-            cost[order], mean[order], label=_legend_text(name, runs.sel(algorithm=line)), **style
+def _draw_in(ax: Axes, panels: list[_Panel], pen: Pen, like: Figure | None, legend: bool) -> Figure:
+    """Lay the lines of all problems in the user's one panel."""
+    if len(panels) > 1 and getattr(panels[0].draw, "func", None) is _draw_inside:
+        raise ValueError(
+            f"this takes {len(panels)} panels, and ax is one: select one algorithm and problem, "
+            "or give per='agent'"
         )
-        if spread is not None:
-            ax.errorbar(
-                cost, mean, spread, cost_spread, "none", ecolor=style["color"], elinewidth=1
-            )
+    figure = with_safe_fonts(cast(Figure, ax.figure.figure))
+    remember(figure, pen.choices, like)
+    for layer, panel in enumerate(panels):
+        note = ", ".join(pen.choices.text(text, text) for text in panel.title)
+        panel.draw(pen._replace(note=note, layer=layer))
+    if legend and labelled_lines(ax):
+        add_legend(ax, math=bool(pen.choices.math))
+    return figure
 
 
-def _mean_and_spread(values: xr.DataArray, error: str | None) -> tuple[Any, Any]:
-    found = estimate(values)
-    return found.mean.values, getattr(found, error).values if error else None
+def _panels(
+    result: xr.Dataset, y: str, x: str, setting: Setting | None, per: str | None, log: bool | None
+) -> Iterator[_Panel]:
+    across = setting.axis if setting and setting.axis != "algorithm" else None
+    for place, problem in problems(result, keep=across).items():
+        if across is None:
+            runs = _runs(problem, y, x, per)
+        else:
+            each = [_runs(one, y, x, per) for one in problems(problem).values()]
+            each = [
+                one.reset_coords(one.coords.keys() - {*CURVE, "family"}, drop=True) for one in each
+            ]
+            runs = xr.concat(each, problem[across].reset_coords(drop=True), data_vars="all")
+        if runs["y"].ndim == runs["regret"].ndim and y != "arms":
+            yield _Panel([*place], functools.partial(_draw_means, runs, y, x, setting, per, log))
+        else:
+            for label in families(runs):
+                draw = functools.partial(_draw_inside, runs.sel(algorithm=label), y, x, per, log)
+                yield _Panel([label, *place], draw)
 
 
-def _legend_text(name: str, runs: xr.Dataset) -> str:
-    failed, total = int(runs["failed"].sum()), int(runs["exists"].sum())
-    return f"{name} ({failed} of {total} runs failed)" if failed else name
+def _runs(problem: xr.Dataset, y: str, x: str, per: str | None) -> xr.Dataset:
+    """Return one problem's curves, with what is to be drawn as the variable `y`."""
+    runs = curves(problem, also=y)
+    values = runs[y]
+    if "agent" in values.dims and values.notnull().any():  # larger problems have padded it
+        values = values.dropna("agent", how="all")
+    if "agent" in values.dims and (per == "agent" or x not in _TIMES):
+        values = values.mean("agent", skipna=False)
+    elif per == "agent":
+        values = values / agents(runs)
+    if per in ("round", "pull"):
+        values = values / (
+            runs["round"] if per == "round" else runs["pulls"].where(runs["pulls"] > 0)
+        )
+    further = [axis for axis in values.dims if axis not in CURVE]
+    if y == "arms" and (per or x not in _TIMES):
+        raise ValueError("arms can be drawn only over time, and takes no per=")
+    if len(further) > (x in _TIMES):
+        raise ValueError(f"{y} has the axis {further[-1]}: select one, as in isel({further[-1]}=0)")
+    return runs[[*METRICS, "pulls", "failed", "exists", "settings"]].assign(y=values)
 
 
-def _axis_label(text: str, variable: str, runs: xr.Dataset) -> str:
-    counted = [direction for direction in DIRECTIONS if direction in runs.attrs["directions"]]
-    is_partial = variable in COSTS and len(counted) < len(DIRECTIONS)
-    return text.capitalize() + (f" ({' and '.join(counted)})" if is_partial else "")
-
-
-def _finish_axes(
-    ax: Axes, runs: xr.Dataset, x: str, values: xr.DataArray, per: str | None, log: bool | None
+def _draw_means(
+    runs: xr.Dataset,
+    y: str,
+    x: str,
+    setting: Setting | None,
+    per: str | None,
+    log: bool | None,
+    pen: Pen,
 ) -> None:
-    metric = str(values.name)
-    y_label = f"{metric} per {per}" if per else f"cumulative {metric}"
-    ax.set(xlabel=_axis_label(x, x, runs), ylabel=_axis_label(y_label, metric, runs))
-    ax.grid(alpha=0.25, linewidth=0.6)
-    ax.spines[["top", "right"]].set_visible(False)
-    final = estimate(values.isel(round=-1)).mean.values
-    if log is None:
-        is_average_regret = metric == "regret" and per in ("round", "pull")
-        log = is_average_regret or (metric in COSTS and _is_wide(final))
-    if log:
-        _use_log_scale(ax, "y", final)
-    if x in COSTS and _is_wide(costs := estimate(runs[x].isel(round=-1)).mean.values):
-        _use_log_scale(ax, "x", costs)
-    for axis in (ax.xaxis, ax.yaxis):
-        if axis.get_scale() == "linear" and max(axis.get_data_interval()) >= 10_000:
-            axis.set_major_formatter(EngFormatter(sep=""))  # 30000 runs into its neighbours
-
-
-def _is_wide(costs: np.ndarray) -> bool:
-    positive = costs[costs > 0]
-    return bool(positive.size and positive.max() > _WIDE_RANGE * positive.min())
-
-
-def _use_log_scale(ax: Axes, axis: str, final: np.ndarray) -> None:
-    """Make an axis logarithmic, with a linear stretch around zero if some entry ends there."""
-    set_scale = getattr(ax, f"set_{axis}scale")
-    sizes = np.abs(final[np.abs(final) > 0])
-    if not sizes.size:
-        return
-    if not (final <= 0).any():
-        set_scale("log")
+    if setting:
+        draw_against(pen, runs, setting, runs["y"])
     else:
-        threshold = 10 ** math.floor(math.log10(sizes.min()))
-        set_scale("symlog", linthresh=threshold, linscale=0.5)
-    ax.autoscale_view()
+        (drawing.draw_curves if x in _TIMES else drawing.draw_trade_off)(pen, runs, x, runs["y"])
+    final = estimate(runs["y"].isel(round=-1)).mean.values
+    if log is None:
+        is_average_regret = y == "regret" and per in ("round", "pull")
+        log = is_average_regret or (y in COSTS and drawing.is_wide(final))
+    _finish(pen, runs, x, y, drawing.axis_text(y, runs, per, "cumulative"), final if log else None)
 
 
-def _new_panels(count: int) -> list[Axes]:
-    width, height = _PANEL_INCHES
-    figure = ResultFigure(figsize=(width * count, height), layout="constrained")
-    return list(figure.subplots(1, count, squeeze=False)[0])
+def _draw_inside(
+    entry: xr.Dataset, y: str, x: str, per: str | None, log: bool | None, pen: Pen
+) -> None:
+    values = entry["y"].rename(y)
+    if y in inside.MAPS and not per:
+        inside.draw_map(pen, entry, x, values)
+        _finish(pen, entry, x, y, inside.MAPS[y], None)
+        pen.ax.grid(False)
+    else:
+        (axis,) = (str(axis) for axis in values.dims if axis not in CURVE)
+        inside.draw_lines(pen, entry, x, values, axis)
+        final = estimate(values.isel(round=-1)).mean.values
+        _finish(pen, entry, x, y, drawing.axis_text(y, entry, per), final if log else None)
 
 
-def _legend_below(figure: Figure) -> None:
-    """Grow the figure to hold the legend, so that many or long labels never squeeze the panels."""
-    width, height = figure.get_size_inches()
-    entries = len(labelled_lines(figure))
-    for columns in range(min(entries, 5), 0, -1):
-        legend = add_legend(figure, loc="outside lower center", ncols=columns)
-        inches = legend.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
-        if inches.width < width or columns == 1:
-            break
-        legend.remove()
-    figure.set_size_inches(max(width, inches.width + 0.1), height + inches.height)
+def _finish(
+    pen: Pen, runs: xr.Dataset, x: str, y: str, y_text: str, logarithmic: np.ndarray | None
+) -> None:
+    if logarithmic is not None:
+        drawing.use_log_scale(pen.ax, "y", logarithmic)
+    is_setting = x not in (*_TIMES, *COSTS)
+    x_text = x.removeprefix("swept_") if is_setting else drawing.axis_text(x, runs)
+    own = pen.choices.labels
+    drawing.finish_axes(pen.ax, own.get(x, x_text), own.get(y, y_text), bool(pen.choices.math))

@@ -1,5 +1,6 @@
 """One view of a result, or of any selection from it, for statistics and plots to share."""
 
+import itertools
 import json
 import warnings
 from collections.abc import Iterable
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fedjax_bandits.results.dataset import AXES, separate_sweeps
+from fedjax_bandits.results.dataset import separate_sweeps
 from fedjax_bandits.results.migration import migrate
-from fedjax_bandits.results.settings import RUN_SETTINGS, UNKNOWN, differences, problem
+from fedjax_bandits.results.names import AXES, PROBLEM_AXES, RUN_SETTINGS
+from fedjax_bandits.results.settings import UNKNOWN, differences, problem
 
 COSTS = ("messages", "scalars", "bits")
 METRICS = ("regret", "reward", *COSTS)
@@ -36,20 +38,31 @@ def estimate(values: xr.DataArray) -> Estimate:
     return Estimate(mean, sd, sd / seeds**0.5, seeds)
 
 
-def curves(result: xr.Dataset) -> xr.Dataset:
+def problem_axes(result: xr.Dataset) -> list[str]:
+    return [axis for axis in PROBLEM_AXES if axis in result.dims]
+
+
+def problems(result: xr.Dataset, keep: str | None = None) -> dict[tuple[str, ...], xr.Dataset]:
+    """Check a result, and cut it along the swept environments and arrivals, but for `keep`."""
+    _check(result)
+    axes = [axis for axis in problem_axes(result) if axis != keep]
+    places = itertools.product(*(result[axis].values.tolist() for axis in axes))
+    return {place: result.sel(dict(zip(axes, place, strict=True))) for place in places}
+
+
+def curves(result: xr.Dataset, also: str = "regret") -> xr.Dataset:
     """Return the metrics and pulls over (algorithm, seed, round), all NaN in failed runs.
 
     Traffic is summed over the directions that the selection holds, which the attribute
-    `directions` lists. `settings` is each run's JSON text.
+    `directions` lists. `settings` is each run's JSON text. `also` may name a tracked variable.
     """
-    _check(result)
     result = migrate(result)
-    runs = result[list(_USED)].drop_vars(RUN_SETTINGS, errors="ignore")
+    runs = result[list(dict.fromkeys([*_USED, also]))].drop_vars(RUN_SETTINGS, errors="ignore")
     runs = runs.expand_dims([axis for axis in AXES if axis not in runs.dims])
     within_a_run = [d for d in runs["failed"].dims if d in ("round", "direction")]
     exists = runs["failed"].notnull().any(within_a_run)
     failed = (runs["failed"] == 1).any(within_a_run)
-    for name in (*METRICS, "pulls"):
+    for name in {*METRICS, "pulls", also}:
         values = runs[name]
         if "direction" in values.dims:
             is_cost = name in COSTS
@@ -60,7 +73,7 @@ def curves(result: xr.Dataset) -> xr.Dataset:
         exists.variable, _ABSENT
     )
     runs = runs.assign_attrs(directions=runs["direction"].values.tolist())
-    runs = runs.drop_vars("direction").transpose("algorithm", "seed", "round").sortby("round")
+    runs = runs.drop_vars("direction").transpose("algorithm", "seed", "round", ...).sortby("round")
     _warn_of_mixed_seeds(runs)
     return runs
 
@@ -79,7 +92,7 @@ def _warn_of_mixed_seeds(runs: xr.Dataset) -> None:
             warnings.warn(
                 f"The seeds of {label} differ in {', '.join(differing)}, so its mean mixes "
                 "different experiments. Select seeds, or join the results along algorithm.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
@@ -137,12 +150,13 @@ def _check(result: xr.Dataset) -> None:
             f"result lacks {', '.join(missing)}: pass the whole result, or a selection made with "
             "sel or isel, before any averaging"
         )
-    for extra in (axis for name in _USED for axis in result[name].dims if axis not in AXES):
+    known = (*AXES, *problem_axes(result))
+    for extra in (axis for name in _USED for axis in result[name].dims if axis not in known):
         raise ValueError(
             f"result has the extra axis {extra}: select one of its entries first, as in "
             f"result.isel({extra}=0)"
         )
-    for axis in AXES:
+    for axis in known:
         values = pd.Index(np.atleast_1d(result[axis]))
         if values.empty:
             raise ValueError(f"result is empty: the selection holds no {axis}")

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-RUN_SETTINGS = "run_settings"
-# An axis of length 1 that no variable has. It keeps the text off `result["regret"]`, where it
-# would make equal curves of different jobs unequal, and stop them from sharing a Dataset.
-TEXT_AXIS = "json"
+from fedjax_bandits.results.names import PROBLEM_AXES, RUN_SETTINGS, TEXT_AXIS
+
 UNKNOWN = "{}"
 _PROBLEM = ("env", "arrivals", "agents", "rounds")
 _NOT_OF_ONE_RUN = ("algorithms", "seeds", "record")
@@ -44,6 +42,30 @@ def run_settings(
     is_listed = xr.Variable(seeds.dims, np.isin(seeds.values, settings.get("seeds", seeds.values)))
     by_run = by_label.where(is_listed, UNKNOWN)
     return xr.Variable((*by_run.dims, TEXT_AXIS), np.array(by_run.values, object)[..., None])
+
+
+def job_settings(result: xr.Dataset) -> dict[str, Any]:
+    """Describe the job that would give just these runs, from what each says of itself."""
+    texts = result[RUN_SETTINGS]
+
+    def described(axis: str, runs: xr.DataArray) -> dict[str, Any]:
+        each = (runs.sel({axis: x}) if axis in runs.dims else runs for x in runs[axis].values.flat)
+        found = (json.loads(own.values.flat[0]).get(axis) for own in each)
+        return dict(zip(map(str, runs[axis].values.flat), found, strict=True))
+
+    shared = json.loads(texts.values.flat[0])
+    labelled = texts
+    if "chosen" in texts.coords and texts["chosen"].ndim > 1:  # tuned apart for each problem
+        each_run = (texts["chosen"].broadcast_like(texts).values.flat, texts.values.flat)
+        by_label = dict(zip(*each_run, strict=True))
+        labelled = xr.DataArray(list(by_label.values()), {"algorithm": list(by_label)})
+    settings = {"algorithms": described("algorithm", labelled)}
+    settings |= {
+        name: value for name, value in shared.items() if name not in ("algorithm", "agents")
+    }
+    settings |= {axis: described(axis, texts) for axis in PROBLEM_AXES if axis in texts.dims}
+    record = json.loads(result.attrs.get("settings", "{}")).get("record")
+    return settings | {"seeds": np.atleast_1d(result["seed"]).tolist(), "record": record}
 
 
 def _agents(arrivals: Mapping[str, Any]) -> int | None:

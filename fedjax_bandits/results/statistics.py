@@ -1,5 +1,6 @@
 """Final figures with their errors, and paired comparisons."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -9,7 +10,15 @@ from scipy.special import stdtrit
 
 from fedjax_bandits import validation
 from fedjax_bandits.results.lines import sweep_lines
-from fedjax_bandits.results.runs import COSTS, METRICS, curves, estimate, problem_differences
+from fedjax_bandits.results.runs import (
+    COSTS,
+    METRICS,
+    curves,
+    estimate,
+    problem_axes,
+    problem_differences,
+    problems,
+)
 
 _Pairs = dict[
     str, tuple[str, list[str]]
@@ -26,8 +35,19 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
     Returns:
         One row an algorithm: the mean `regret`, its standard error `regret_se` and sample standard
         deviation `regret_sd`; the mean `reward`, `messages`, `scalars` and `bits`; the number of
-        `seeds` behind these, and the number that `failed` and count in none of them.
+        `seeds` behind these, and the number that `failed` and count in none of them. Swept
+        environments and arrivals add levels to the index, before the algorithm.
     """
+    return _stacked(result, list(map(_summary, problems(result).values())))
+
+
+def _stacked(result: xr.Dataset, frames: list[pd.DataFrame]) -> pd.DataFrame:
+    if not (axes := problem_axes(result)):
+        return frames[0]
+    return pd.concat(frames, keys=list(problems(result)), names=axes)
+
+
+def _summary(result: xr.Dataset) -> pd.DataFrame:
     final = curves(result).isel(round=-1)
     regret = estimate(final["regret"])
     return _frame(
@@ -69,9 +89,17 @@ def compare(
         One row an algorithm: the mean `difference` (it minus the baseline, so a negative regret is
         better), `difference_se`, `ci_low`, `ci_high`, and the number of `seeds` paired. With
         `at_equal`, `outside` counts the seeds left out because the sweep did not span the cost.
+        Swept environments and arrivals add levels to the index, and each is compared apart.
     """
     validation.one_of("metric", metric, METRICS)
     validation.probability("confidence", confidence)
+    compared = functools.partial(_compare, baseline, metric, at_equal, confidence)
+    return _stacked(result, list(map(compared, problems(result).values())))
+
+
+def _compare(
+    baseline: str, metric: str, at_equal: str | None, confidence: float, result: xr.Dataset
+) -> pd.DataFrame:
     final = curves(result).isel(round=-1)
     if final.sizes["algorithm"] < 2:
         raise ValueError("result must hold two algorithms or more to compare")
@@ -93,7 +121,7 @@ def compare(
         warnings.warn(
             f"Left out seeds whose {at_equal} lie outside the sweep's range: {counts}. "
             "Widen the sweep to compare on all seeds.",
-            stacklevel=2,
+            stacklevel=3,
         )
     return frame
 
@@ -106,7 +134,7 @@ def _warn_of_other_problems(final: xr.Dataset, pairs: _Pairs) -> None:
         warnings.warn(
             "Paired runs of different problems. These differ from the baseline: "
             f"{'; '.join(rows)}. Their results differ by more than the algorithm.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

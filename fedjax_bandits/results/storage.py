@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from fedjax_bandits import validation
-from fedjax_bandits.results.dataset import FORMAT_VERSION, REQUIRED
+from fedjax_bandits.results.dataset import FORMAT_VERSION
 from fedjax_bandits.results.files import atomic_write
 from fedjax_bandits.results.migration import migrate
-from fedjax_bandits.results.settings import RUN_SETTINGS
+from fedjax_bandits.results.names import REQUIRED, RUN_SETTINGS
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 

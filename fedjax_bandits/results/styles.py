@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
+from fedjax_bandits import validation
+
 # Okabe and Ito's colour-blind-safe set, with Paul Tol's wine for the yellow that fades on white.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255")
 # Colours and markers are written out, so that a new algorithm moves no other's. No colour is in
@@ -47,8 +49,49 @@ class _Look(NamedTuple):
     marker: str
 
 
+class Choices(NamedTuple):
+    """What the user has asked of a figure."""
+
+    colors: Mapping[str, Any]
+    markers: Mapping[str, Any]
+    labels: Mapping[str, str]
+    math: bool | None
+    width: Any
+
+    def text(self, name: str, family: str) -> str:
+        """Return the user's text for a name, or for the family that it starts with."""
+        if name not in self.labels and family in self.labels and name.startswith(family):
+            return f"{self.labels[family]}{name.removeprefix(family)}"
+        return str(self.labels.get(name, name))
+
+
 # The look of each family in a figure. It goes when the figure does.
 _looks: "weakref.WeakKeyDictionary[Any, dict[str, _Look]]" = weakref.WeakKeyDictionary()
+_choices: "weakref.WeakKeyDictionary[Any, Choices]" = weakref.WeakKeyDictionary()
+
+
+def choices_like(figure: Any, given: Choices) -> Choices:
+    """Fill in what `given` leaves open from an earlier figure, if there is one."""
+    for name in ("colors", "markers", "labels"):
+        validation.instance(name, getattr(given, name), Mapping, "{'FedLinUCB': ...}")
+    if figure is None:
+        return given
+    if not isinstance(figure, Figure) or figure not in _choices:
+        raise ValueError(f"like must be a figure that plot has drawn in, got {figure!r:.80}")
+    pairs = zip(_choices[figure], given, strict=True)
+    return Choices._make(
+        {**old, **new} if isinstance(new, Mapping) else old if new is None else new
+        for old, new in pairs
+    )
+
+
+def remember(figure: Figure, choices: Choices, like: Figure | None) -> None:
+    """Figures that are alike share their looks, so a newcomer to one is known to all."""
+    _choices[figure] = choices
+    if like is not None and figure not in _looks:
+        _looks[figure] = _looks.setdefault(like, {})
+    elif like is not None:
+        _looks[figure].update(_looks.get(like, {}) | _looks[figure])
 
 
 def family_style(ax: Axes, family: str) -> dict[str, Any]:
@@ -84,28 +127,28 @@ def _new_look(family: str, taken: list[_Look]) -> _Look:
     return _Look(color, _DASHES[colors.count(color) % len(_DASHES)], marker)
 
 
-def styles(
-    ax: Axes, families: Mapping[str, str], colors: Mapping[str, Any]
-) -> dict[str, dict[str, Any]]:
-    """Return each name's `Axes.plot` keywords, given its family and the user's colours.
+def styles(ax: Axes, families: Mapping[str, str], choices: Choices) -> dict[str, dict[str, Any]]:
+    """Return each name's `Axes.plot` keywords, given its family and the user's choices.
 
     The members of one family share its colour, from light to dark, and differ in marker.
     """
+
+    def chosen(name: str) -> dict[str, Any]:
+        given = {"color": choices.colors, "marker": choices.markers}
+        return {key: by_name[name] for key, by_name in given.items() if name in by_name}
+
     reserve_styles(ax, families.values())
     found = {}
     for family in dict.fromkeys(families.values()):
-        style = family_style(ax, family)
-        style["color"] = colors.get(family, style["color"])
+        style = family_style(ax, family) | chosen(family)
         members = [name for name in families if families[name] == family]
         if len(members) == 1:
             found[members[0]] = style
             continue
         shades = _shades(style["color"], len(members))
         for name, shade, marker in zip(members, shades, itertools.cycle(_MARKERS)):
-            found[name] = style | {"color": shade, "marker": marker}
-    return {
-        name: style | {"color": colors.get(name, style["color"])} for name, style in found.items()
-    }
+            found[name] = style | {"color": shade, "marker": choices.markers.get(family, marker)}
+    return {name: style | chosen(name) for name, style in found.items()}
 
 
 def labelled_lines(owner: Axes | Figure) -> dict[str, Line2D]:
@@ -116,13 +159,13 @@ def labelled_lines(owner: Axes | Figure) -> dict[str, Line2D]:
     return {label: line for label, line in lines.items() if not unnamed.fullmatch(label)}
 
 
-def add_legend(owner: Axes | Figure, **options: Any) -> Legend:
-    """Give a panel or a whole figure one legend, whose labels are never read as mathematics."""
+def add_legend(owner: Axes | Figure, math: bool = False, **options: Any) -> Legend:
+    """Give a panel or a whole figure one legend, whose labels are text unless `math` is set."""
     lines = labelled_lines(owner)
     options = {"frameon": False, "fontsize": "small", "handlelength": 2.8, **options}
     legend = owner.legend(list(lines.values()), [" "] * len(lines), **options)
     for text, label in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=label, parse_math=False, usetex=False)
+        text.set(text=label, parse_math=math, usetex=math and text.get_usetex())
     return legend
 
 

@@ -1,4 +1,4 @@
-"""A checked request to `simulate`."""
+"""Some algorithms and seeds on one problem, checked."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sized
@@ -8,12 +8,16 @@ import jax
 import numpy as np
 
 from fedjax_bandits import validation
+from fedjax_bandits.descriptions import describe
 from fedjax_bandits.engine.setting import check_setting, recorded_rounds
+from fedjax_bandits.engine.world import Counting
 from fedjax_bandits.protocols import Algorithm, Arrivals, Environment, Problem
 from fedjax_bandits.simulation import memory
-from fedjax_bandits.simulation.settings import describe, difference
+from fedjax_bandits.simulation.programs import Setting
+from fedjax_bandits.simulation.tracking import MESSAGES, Tracking, named, tracking
 
 _SETTINGS = ("algorithms", "env", "arrivals", "rounds", "seeds", "record", "dtype")
+OPTIONAL: dict[str, Any] = {"track": {}, "triangular": False}  # described only if they differ
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +30,22 @@ class Job:
     record: np.ndarray
     dtype: str
     problem: Problem  # with shapes in place of its arrays
+    setting: Setting
+    track: Tracking
+    place: dict[str, str] = dataclasses.field(default_factory=dict)  # its labels in a study
+
+    @property
+    def runs(self) -> int:
+        return len(self.algorithms) * len(self.seeds)
+
+    @property
+    def where(self) -> str:
+        """What follows an algorithm's label in a message."""
+        return f" with {' and '.join(self.place.values())}" if self.place else ""
+
+    def by_entry(self, rows: np.ndarray) -> np.ndarray:
+        """Split an axis of runs into algorithms and seeds."""
+        return rows.reshape(len(self.algorithms), len(self.seeds), *rows.shape[1:])
 
     def precision(self) -> Any:
         """Return a context for this job's dtype. Each thread must enter its own."""
@@ -33,19 +53,25 @@ class Job:
 
     def settings(self) -> dict[str, Any]:
         """Describe everything that decides the result, in values that JSON can hold."""
-        return describe(self._parts(), self.rounds)
+        with self.precision():
+            return describe(self.parts(), self.rounds)
 
-    def difference_from(self, settings: dict[str, Any]) -> str | None:
-        """Name the first setting in which stored ones mean another job."""
-        rounds = difference(settings["rounds"], self.rounds, self.rounds, ".rounds")
-        return rounds or difference(settings, self._parts(), self.rounds)
-
-    def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SETTINGS}
+    def parts(self) -> dict[str, Any]:
+        optional = {"track": self.track.asked, "triangular": self.setting.counting.triangular}
+        given = {name: value for name, value in optional.items() if value}
+        return {name: getattr(self, name) for name in _SETTINGS} | given
 
 
 def make_job(
-    algorithms: Any, env: Any, arrivals: Any, rounds: int, seeds: Any, record: Any, dtype: Any
+    algorithms: Any,
+    env: Any,
+    arrivals: Any,
+    rounds: int,
+    seeds: Any,
+    record: Any,
+    dtype: Any,
+    track: Any = (),
+    triangular: bool = False,
 ) -> Job:
     if not isinstance(algorithms, Mapping):
         validation.instance("algorithms", algorithms, Algorithm, "FedLinUCB(), or a dict of them")
@@ -53,6 +79,8 @@ def make_job(
     if not algorithms or not all(isinstance(label, str) for label in algorithms):
         raise ValueError(f"algorithms needs one or more text labels, got {list(algorithms)}")
     validation.count("rounds", rounds)
+    validation.flag("triangular", triangular)
+    track = named(track)
     rounds, dtype = int(rounds), dtype_name(dtype)
     (seeds, seed_count), (record, records) = _counted("seeds", seeds), _counted("record", record)
     memory.check_result(len(algorithms), seed_count, min(records, rounds))
@@ -60,7 +88,11 @@ def make_job(
     with jax.enable_x64(dtype == "float64"):
         places = {f"algorithms[{label!r}]": entry for label, entry in algorithms.items()}
         problem = check_setting(places, env, arrivals, rounds)
-    return Job(dict(algorithms), env, arrivals, rounds, _seeds(seeds), kept, dtype, problem)
+        counting = Counting(bool(triangular), by_agent=MESSAGES in track)
+        setting = Setting(env, arrivals, np.int32(rounds), counting)  # type: ignore[arg-type]
+        tracked = tracking(track.values(), algorithms, setting, problem)
+    sizes = (rounds, _seeds(seeds), kept, dtype)
+    return Job(dict(algorithms), env, arrivals, *sizes, problem, setting, tracked)
 
 
 def dtype_name(dtype: Any) -> str:

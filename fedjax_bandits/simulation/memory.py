@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import psutil
 
-_RECORD_BYTES = 96  # of a result, for one run and one recorded round
-_RUN_BYTES = 400
+_RECORD_BYTES = 120  # of a result, for one run and one recorded round
+_RUN_BYTES, _PULL_BYTES = 400, 200
 _RESULT_COPIES = 3  # as it is gathered, added up and labelled
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -36,13 +36,25 @@ def bytes_in(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def check_result(algorithms: int, seeds: int, records: int) -> None:
-    size, free = algorithms * seeds * (records * _RECORD_BYTES + _RUN_BYTES), free_on_host()
+def check_result(algorithms: int, seeds: int, records: int, tracked: int = 0) -> None:
+    """`tracked` counts the further numbers in each record."""
+    each = records * (_RECORD_BYTES + 8 * tracked) + _RUN_BYTES
+    size, free = algorithms * seeds * each, free_on_host()
     if _RESULT_COPIES * size > free:
         raise ValueError(
             f"with seeds={seeds:,} and record={records:,} the result takes {_gigabytes(size)}, and "
             f"{_RESULT_COPIES} times that to build, but only {_gigabytes(free)} of memory is free; "
             "use fewer seeds, a smaller record, or fewer algorithms in one call"
+            + (f"; or track less than these {tracked:,} numbers a record" if tracked else "")
+        )
+
+
+def check_pulls(pulls: int) -> None:
+    """Refuse a table with a row for each pull that would not fit."""
+    if (size := pulls * _PULL_BYTES) > (free := free_on_host()):
+        raise ValueError(
+            f"listing {pulls:,} pulls takes {_gigabytes(size)}, but only {_gigabytes(free)} of "
+            "memory is free; use fewer rounds"
         )
 
 

@@ -9,6 +9,7 @@ from fedjax_bandits.engine.totals import read_ledger
 from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.old_states import renewed_state
 from fedjax_bandits.simulation.sweeps import group_alike
+from fedjax_bandits.simulation.work import Work
 
 Arrays = dict[str, np.ndarray]
 
@@ -77,6 +78,11 @@ def _from_version_1(manifest: dict[str, Any], old: Arrays, job: Job) -> tuple[di
                     new |= {f"{len(waves)}/{k}": v for k, v in (carry | {"runs": runs}).items()}
                     waves.append(rounds)
     new |= {name: np.concatenate(parts) for name, parts in rows.items()}
+    if not rows:
+        new = {name: rows[:0] for name, rows in Work(job).figures.items()} | {
+            "runs": np.zeros(0, int)
+        }
+    new["kept"] = job.record
     machines = [_RELEASE_1] if rows else []
     return manifest | {"machines": machines, "states": {}, "warnings": {}, "waves": waves}, new
 

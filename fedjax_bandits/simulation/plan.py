@@ -23,13 +23,16 @@ from fedjax_bandits.simulation.compiler import Compiled, Compiler
 from fedjax_bandits.simulation.devices import SHARED, Devices
 from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.process import is_debugging
+from fedjax_bandits.simulation.tracking import ARMS
 
 _STATE_COPIES = 3  # before a leg, after it, and in a checkpoint
 _ROUND_BYTES, _SLOT_BYTES = 100, 40  # of a leg's arrays
 _STRETCH_BYTES = 2**24  # the most scratch that a shorter leg without stretches can save
 _MANY_RUNS, _FEW_PULLS = 512, 4096  # past these, calling a program costs more than running it
 _CACHE_BYTES = 2**23
-_MOST_RECORDS = 1024  # in one leg
+_USUAL_RECORDS, MOST_RECORDS = 1024, 4096  # in one leg
+_TRACKED_NUMBERS = 2**20  # in one leg's records, unless a block has more
+_FINAL_STATE_BYTES = 2**27  # the most that a checkpoint keeps of one algorithm's finished runs
 _KEPT_LEGS = 256
 _FEWEST_LANES = 32  # on an accelerator, where padding is nearly free
 _FUSED_DIM = 32  # above it, the libraries' products gain more than fusing does
@@ -40,6 +43,7 @@ class Context:
     """What all groups of a job share."""
 
     job: Job
+    kept: np.ndarray  # the rounds to keep figures at
     devices: Devices
     compiler: Compiler
     setting: programs.Setting  # on the devices
@@ -81,11 +85,39 @@ class Plan:
 
     @functools.cached_property
     def tally(self) -> Compiled:
+        program = self._program(programs.tally).given(arms=ARMS in self.context.job.track.asked)
         if control.is_eager():  # it needs no shapes, and the user would see a leg played twice
-            return self.context.compiler.trace(self._program(programs.tally), self.leg(0))
-        played = self.play(self.stretches).outputs[1].played.without_traffic()
-        own = (self.lanes_of(first_standing()), self.schedule.outputs, played)
-        return self.context.compiler.trace(self._program(programs.tally), self.leg(0), *own)
+            return self.context.compiler.trace(program, self.leg(0))
+        own = (self.lanes_of(first_standing()), self.schedule.outputs, self._played)
+        return self.context.compiler.trace(program, self.leg(0), *own)
+
+    @functools.cached_property
+    def sum_pulls(self) -> Compiled:
+        setting, metrics = self.context.setting, self.context.job.track.of_pulls
+        program = self._program(programs.sum_pulls, *setting[:2], *metrics)
+        shared = (setting, self.leg(0), jax.tree.map(np.asarray, metrics))
+        if control.is_eager():
+            return self.context.compiler.trace(program, shared)
+        own = (self.seed_world.outputs, self.schedule.outputs.slots, self._played.scores)
+        return self.context.compiler.trace(program, shared, *own)
+
+    @functools.cached_property
+    def read_state(self) -> Compiled:
+        metrics = self.context.job.track.of_state
+        shared = (self.context.setting, self.leg(0), jax.tree.map(np.asarray, metrics))
+        own = (self.start.outputs, self.lanes_of(np.int32(0)))
+        return self._trace_own(programs.read_state, shared, *own, more_code=code_of(*metrics))
+
+    @property
+    def trackers(self) -> list[Compiled]:
+        track = self.context.job.track
+        sums = [self.sum_pulls] if track.of_pulls else []
+        return [*sums, self.read_state] if track.of_state else sums
+
+    @functools.cached_property
+    def final_states_are_small(self) -> bool:
+        each = memory.bytes_in(self.start.outputs) // (self.lanes or 1)
+        return each * len(self.context.job.seeds) <= _FINAL_STATE_BYTES
 
     def play(self, stretches: bool) -> Compiled:
         if stretches not in self._players:
@@ -100,14 +132,15 @@ class Plan:
         job = self.context.job
         width = job.problem.width
         length = legs.leg_length(before, job.rounds, self.capacity, width, self.stretches)
-        window = min(self.capacity, _MOST_RECORDS)
-        coming = job.record[np.searchsorted(job.record, before, side="right") :][: window + 1]
-        if len(coming) > window:  # end the leg before it holds more records than there is room for
+        coming, checks = (
+            self._window_of(rounds, before) for rounds in (self.context.kept, job.record)
+        )
+        if job.track.of_state:  # the state can be read only between legs
+            length = min(length, coming[0] - before)
+        elif coming[-1] < legs.NEVER:  # end the leg before it holds more than there is room for
             block = legs.block_rounds(width)
-            length, coming = min(length, (coming[-1] - 1 - before) // block * block), coming[:-1]
-        record = np.full(window, legs.NEVER)
-        record[: len(coming)] = coming
-        return legs.Leg(np.int32(before), np.int32(length), record)  # type: ignore[arg-type]
+            length = min(length, (coming[-1] - 1 - before) // block * block)
+        return legs.Leg(np.int32(before), np.int32(length), coming[:-1], checks[:-1])  # type: ignore[arg-type]
 
     def placed_leg(self, before: int) -> legs.Leg:
         """Return the leg on the devices. All runs have the same legs, so the first are kept."""
@@ -124,18 +157,38 @@ class Plan:
     def scratch(self) -> int:
         """Wait for the programs, and return the most that one needs on a device."""
         own = (self.seed_world, self.start, self.schedule, self.play(self.stretches), self.tally)
-        return max(program.scratch() for program in own)
+        return max(program.scratch() for program in (*own, *self.trackers))
 
     def arrays(self) -> int:
         """Return the bytes of a wave on each device, without the programs' scratch."""
         kept = _STATE_COPIES * memory.bytes_in(self.start.outputs)
         kept += memory.bytes_in(self.seed_world.outputs)
         leg = self.capacity * (_ROUND_BYTES + _SLOT_BYTES * self.context.job.problem.width)
+        leg += 8 * self.context.job.track.numbers * self._window
         return (kept + leg * (self.lanes or 1)) // (self._ways if self.lanes else 1)
 
     def too_large(self, scratch: int) -> ValueError:
         job, free = self.context.job, self.context.memory
         return memory.too_large(self.label, job.problem, self.arrays() + scratch, free, scratch)
+
+    @functools.cached_property
+    def _window(self) -> int:
+        """The most rounds to keep in a leg."""
+        job = self.context.job
+        window = _USUAL_RECORDS if len(self.context.kept) <= _USUAL_RECORDS else MOST_RECORDS
+        fitting = legs.power_of_two(_TRACKED_NUMBERS // max(1, job.track.numbers))
+        return min(self.capacity, window, max(fitting, legs.block_rounds(job.problem.width)))
+
+    def _window_of(self, rounds: np.ndarray, before: int) -> np.ndarray:
+        """Return the next rounds, and one more than a leg can hold."""
+        coming = rounds[np.searchsorted(rounds, before, side="right") :][: self._window + 1]
+        window = np.full(self._window + 1, legs.NEVER)
+        window[: len(coming)] = coming
+        return window
+
+    @property
+    def _played(self) -> Any:
+        return self.play(self.stretches).outputs[1].played.without_traffic()
 
     @property
     def _algorithm(self) -> Any:
@@ -157,8 +210,11 @@ class Plan:
     def _code(self) -> str:
         return code_of(self._algorithm, *self.context.setting[:2])
 
-    def _trace_own(self, function: Any, shared: Any, *own: Any, **statics: Any) -> Compiled:
-        program = dataclasses.replace(self._program(function).given(**statics), code=self._code)
+    def _trace_own(
+        self, function: Any, shared: Any, *own: Any, more_code: str = "", **statics: Any
+    ) -> Compiled:
+        program = self._program(function).given(**statics)
+        program = dataclasses.replace(program, code=self._code + more_code)
         algorithm = self.lanes_of(jax.tree.map(np.asarray, self._algorithm))
         own = (algorithm, self.seed_world.outputs, *own)
         return self.context.compiler.trace_for_any_horizon(program, shared, *own)
@@ -221,7 +277,8 @@ def compile_all(plans: list[Plan]) -> None:
     for plan in sorted(plans, key=lambda plan: -len(jax.tree.leaves(plan.start.outputs))):
         plan.play(plan.stretches).start()
     for plan in plans:
-        plan.tally.start()
+        for program in (plan.tally, *plan.trackers):
+            program.start()
 
 
 def within_memory(plan: Plan) -> Plan:

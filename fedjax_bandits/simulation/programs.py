@@ -1,8 +1,9 @@
 """The small programs behind `simulate`.
 
 Three are shared by all algorithms: drawing a seed's instance, drawing a leg's arrivals, and adding
-the leg up. Each algorithm has two of its own: to start, and to play a leg. None depends on the
-seeds or the rounds to keep, and only an algorithm that reads `problem.rounds` on the horizon.
+the leg up. Each algorithm has two of its own: to start, and to play a leg. Tracking adds one of
+each kind. None depends on the seeds or the rounds to keep, and only an algorithm that reads
+`problem.rounds` on the horizon.
 """
 
 import dataclasses
@@ -11,17 +12,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array
 
 from fedjax_bandits._jax import fusing, random
-from fedjax_bandits.engine import legs, reports
+from fedjax_bandits.engine import legs, metrics, reports
 from fedjax_bandits.engine.rounds import play_rounds
 from fedjax_bandits.engine.stretches import play_stretches
 from fedjax_bandits.engine.totals import Ledger, ledger_per_pull
-from fedjax_bandits.engine.turns import Played, first_state, prepared
-from fedjax_bandits.engine.world import Seeded, World, draw_seeded, make_world
-from fedjax_bandits.protocols import Arrivals, Environment
+from fedjax_bandits.engine.turns import Played, Scores, first_state, prepared
+from fedjax_bandits.engine.world import Counting, Seeded, Slots, World, draw_seeded, make_world
+from fedjax_bandits.protocols import Arrivals, Environment, Metric
 from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 
 
@@ -31,6 +33,7 @@ class Setting(NamedTuple):
     env: Environment
     arrivals: Arrivals
     rounds: Array
+    counting: Counting
 
 
 class Outcome(NamedTuple):
@@ -96,12 +99,72 @@ def play(
     return state, Outcome(played, ledger_per_pull(algorithm, world.problem), warnings)
 
 
-def tally(leg: legs.Leg, standing: Any, schedule: Any, played: Played) -> tuple[Any, Any]:
+def tally(
+    leg: legs.Leg, standing: Any, schedule: Any, played: Played, *, arms: bool
+) -> tuple[Any, Any]:
     def add_up() -> tuple[Any, Any]:
         after, curves = reports.tally(standing, leg, schedule, played)
-        return after, curves._replace(arms=None)  # type: ignore[arg-type]
+        return after, curves if arms else curves._replace(arms=None)  # type: ignore[arg-type]
 
     return fusing.fused(add_up)
+
+
+def sum_pulls(
+    shared: tuple[Setting, legs.Leg, tuple[Metric, ...]], seeded: Seeded, slots: Any, scores: Any
+) -> dict[str, Array]:
+    setting, leg, tracked = shared
+    world = _world(setting, seeded, None)
+    return fusing.fused(lambda: metrics.sum_pulls(tracked, world, leg, slots, scores))
+
+
+def read_state(
+    shared: tuple[Setting, legs.Leg, tuple[Metric, ...]],
+    algorithm: Any,
+    seeded: Seeded,
+    state: Any,
+    pulls: Array,
+    *,
+    rounds: int | None = None,
+) -> dict[str, Array]:
+    setting, leg, tracked = shared
+    algorithm, world = prepared(algorithm), _world(setting, seeded, rounds)
+    return metrics.read_state(tracked, algorithm, world, state, leg.before + leg.length, pulls)
+
+
+def sample_sums(setting: Setting, metric: Metric) -> dict[str, Array]:
+    """This and the next are only traced, for their shapes."""
+    seeded, leg, slots = _first_leg(setting)
+    scores = Scores(slots.pull, *jnp.zeros((2, *slots.pull.shape)))
+    return sum_pulls((setting, leg, (metric,)), seeded, slots, scores)
+
+
+def sample_reading(setting: Setting, metric: Metric, algorithm: Any, *, rounds: int) -> Any:
+    seeded, leg, _ = _first_leg(setting)
+    state = start(setting, algorithm, seeded, rounds=rounds)
+    return read_state(
+        (setting, leg, (metric,)), algorithm, seeded, state, leg.length, rounds=rounds
+    )
+
+
+def plans_by_horizon(setting: Setting, algorithm: Any) -> bool:
+    """Tell whether an algorithm reads the horizon, by tracing it without one."""
+
+    def first_leg(setting: Setting, algorithm: Any) -> Any:
+        seeded, leg, slots = _first_leg(setting)
+        state = start(setting, algorithm, seeded)
+        return play((setting, leg), algorithm, seeded, slots, state, stretches=False)
+
+    try:
+        jax.eval_shape(first_leg, setting._replace(rounds=None), algorithm)  # type: ignore[arg-type]
+    except Exception:  # any other fault shows when it is compiled
+        return True
+    return False
+
+
+def _first_leg(setting: Setting) -> tuple[Seeded, legs.Leg, Slots]:
+    leg = legs.Leg(jnp.int32(0), jnp.int32(1), *jnp.ones((2, 1), jnp.int32))
+    width = setting.arrivals.width
+    return seed_world(setting, jnp.uint32(0)), leg, legs.no_slots(legs.block_rounds(width), width)
 
 
 class _AnyHorizon:
@@ -117,8 +180,8 @@ _ANY_HORIZON: Any = _AnyHorizon()
 
 
 def _world(setting: Setting, seeded: Seeded, rounds: int | None) -> World:
-    env, arrivals, traced = setting
-    return make_world(env, arrivals, seeded, rounds or _ANY_HORIZON, traced)
+    env, arrivals, traced, counting = setting
+    return make_world(env, arrivals, seeded, rounds or _ANY_HORIZON, traced, counting)
 
 
 @functools.cache

@@ -21,7 +21,6 @@ from fedjax_bandits.simulation.plan import (
     widened,
     within_memory,
 )
-from fedjax_bandits.simulation.programs import Setting
 from fedjax_bandits.simulation.sweeps import group_alike
 from fedjax_bandits.simulation.waves import play_wave, state_layout
 from fedjax_bandits.simulation.work import Wave, Work
@@ -84,11 +83,12 @@ class Runner:
     def _plans(self, compiler: Compiler) -> list[tuple[Plan, np.ndarray]]:
         """Return a compiled plan for each group of alike algorithms, and its unfinished runs."""
         job, devices = self._job, self._devices
-        rounds: Any = np.int32(job.rounds)
-        setting = jax.tree.map(np.asarray, Setting(job.env, job.arrivals, rounds))
+        setting = jax.tree.map(np.asarray, job.setting)
         # All processes must cut the job alike, so they plan for the least memory of any.
         free = -devices.agree(-(self._memory_limit or memory.free_on_each(devices.members)))
-        context = Context(job, devices, compiler, devices.place(setting, SHARED), free)
+        context = Context(
+            job, self._work.kept, devices, compiler, devices.place(setting, SHARED), free
+        )
         groups = [self._group(context, labels) for labels in group_alike(job.algorithms)]
         plans = [(widened(plan, len(runs)), runs) for plan, runs in groups if len(runs)]
         compile_all([plan for plan, _ in plans])
@@ -113,7 +113,7 @@ class Runner:
         # Finished runs need no state, so a leaf may have come or gone since.
         stored = {path: work.states.get(label, {}).get(path, leaf) for path, leaf in layout.items()}
         for wave in work.waves.values():
-            if np.isin(wave.runs, runs).any():
+            if wave.before < self._job.rounds and np.isin(wave.runs, runs).any():
                 leaves = {k: v for k, v in wave.arrays().items() if k.split(".")[0] == "state"}
                 stored = {k: [str(v.dtype), list(v.shape[1:])] for k, v in leaves.items()}
         for path in stored | layout:
@@ -132,8 +132,9 @@ class Runner:
         work, size, waves = self._work, plan.lanes or 1, []
         with work.lock:
             for old in [wave for wave in work.waves.values() if wave.runs[0] in runs]:
+                arrays = old.arrays()
                 for first in range(0, len(old.runs), size):
-                    own = {path: rows[first:][:size] for path, rows in old.arrays().items()}
+                    own = {path: rows[first:][:size] for path, rows in arrays.items()}
                     waves.append(Wave(old.runs[first:][:size], old.before, own))
                     work.waves[old.runs[first]] = waves[-1]
         fresh = runs[work.figures["rounds"][runs] == 0]

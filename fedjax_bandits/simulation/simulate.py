@@ -12,18 +12,18 @@ import numpy as np
 import tqdm
 
 from fedjax_bandits import validation
-from fedjax_bandits.engine.totals import traffic_curves
 from fedjax_bandits.kernels.health import RISK_LIMIT
-from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment, Metric
 from fedjax_bandits.simulation.checkpoint import Checkpoint
-from fedjax_bandits.simulation.job import Job, make_job
+from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.runner import Runner
-from fedjax_bandits.simulation.sweeps import swept_values
+from fedjax_bandits.simulation.study import make_study
 from fedjax_bandits.simulation.work import Work
 
 if TYPE_CHECKING:
     import xarray as xr
 
+_BUILDER = "fedjax_bandits.simulation.result"
 _CURES = {
     "float32": "use dtype='float64'",
     "float64": "rescale the features or raise the ridge (lambda)",
@@ -32,8 +32,8 @@ _CURES = {
 
 def simulate(
     algorithms: Algorithm | Mapping[str, Algorithm],
-    env: Environment,
-    arrivals: Arrivals,
+    env: Environment | Mapping[str, Environment],
+    arrivals: Arrivals | Mapping[str, Arrivals],
     *,
     rounds: int,
     seeds: int | Iterable[int] = 20,
@@ -42,13 +42,16 @@ def simulate(
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     memory_limit: float | None = None,
+    track: Iterable[str | Metric] = (),
+    triangular: bool = False,
 ) -> "xr.Dataset":
     """Run algorithms on the same draws, over all cores, devices and hosts that JAX sees.
 
     Args:
         algorithms: One algorithm, labelled by its class name, or a dict of label to algorithm.
-        env: The arms and rewards.
-        arrivals: Who acts in each round.
+        env: The arms and rewards. A dict of label to environment, as from `sweep`, gives the
+            result an axis `env`.
+        arrivals: Who acts in each round. A dict gives the result an axis `arrivals`.
         rounds: The horizon.
         seeds: A count (0, 1, ...) or a list. Seed s is `jax.random.key(s)`.
         record: A count of evenly spread rounds, or a list of rounds counted from 1. The last
@@ -57,8 +60,14 @@ def simulate(
             left alone.
         progress: Show a progress bar; by default, in a terminal or a notebook.
         checkpoint: A file that keeps the work done, every few seconds and on Ctrl-C. The same
-            call resumes from it.
+            call resumes from it. One with more seeds, algorithms, problems or rounds computes only
+            what is new.
         memory_limit: The bytes to plan for on each device; by default, what is free.
+        track: More variables to record. `"agent_regret"`, `"agent_pulls"` and `"agent_messages"`
+            are cumulative, and `"estimate_error"` is the distance from theta; all four have an
+            axis `agent`. `"arms"` has the arms played in the round, along `slot`. A `Metric` is a
+            variable of your own.
+        triangular: Count a symmetric matrix in a message as d (d + 1) / 2 scalars, not d^2.
 
     Returns:
         Cumulative `regret`, `reward` and `pulls` over (algorithm, seed, round); `messages`,
@@ -71,62 +80,29 @@ def simulate(
     >>> fb.simulate(fb.OFUL(), env, arrivals, rounds=500, seeds=2, record=10)["regret"].shape
     (1, 2, 10)
     """
-    job = make_job(algorithms, env, arrivals, rounds, seeds, record, dtype)
+    sizes = {"rounds": rounds, "seeds": seeds, "record": record, "dtype": dtype}
+    study = make_study(algorithms, env, arrivals, **sizes, track=track, triangular=triangular)
     if memory_limit is not None:
         validation.positive("memory_limit", memory_limit)
-    work = Work(job)
-    with job.precision():
-        settings = job.settings()
-        saved = None if checkpoint is None else Checkpoint(checkpoint, job, settings, work)
-        with _progress_bar(job, progress) as bar:
-            # The table libraries take a while to load, so they do that while programs compile.
-            Runner(job, work, saved, memory_limit, bar.update).run(
-                meanwhile=lambda: importlib.import_module("fedjax_bandits.results.dataset")
-            )
-    _warn(job, work)
-    return _dataset(job, work, settings)
+    jobs = study.jobs
+    with jobs[0].precision():
+        settings = [job.settings() for job in jobs]
+        saved = None if checkpoint is None else Checkpoint(checkpoint, jobs, settings)
+        works = saved.works if saved else [Work(job) for job in jobs]
+        with _progress_bar(jobs, progress) as bar:
+            for job, work in zip(jobs, works, strict=True):
+                runner = Runner(job, work, saved, memory_limit, lambda x: bar.update(x / len(jobs)))
+                # The table libraries take a while to load, so they do that while programs compile.
+                runner.run(meanwhile=lambda: importlib.import_module(_BUILDER))
+    for job, work in zip(jobs, works, strict=True):
+        _warn(job, work)
+    return importlib.import_module(_BUILDER).result_of(study, works, settings)
 
 
-def _dataset(job: Job, work: Work, settings: dict[str, Any]) -> "xr.Dataset":
-    from fedjax_bandits.results.dataset import build_dataset
-
-    figures = {name: _by_entry(job, rows) for name, rows in work.figures.items()}
-    curves = {name: figures[name] for name in ("reward", "pulls", "failed_round")}
-    # A parallel prefix sum can dip by a rounding error, and regret must never fall.
-    curves["regret"] = np.maximum.accumulate(figures["regret"], axis=-1)
-    curves["rounding_risk"] = figures["risk"]
-    curves |= traffic_curves(figures["sent"], figures["per_pull"], figures["pulls"])
-    curves["lost"] = figures["lost"].cumsum(axis=-2)
-    versions = [machine["versions"] for machine in work.machines]
-    return build_dataset(
-        labels=list(map(str, job.algorithms)),
-        families=[str(getattr(label, "family", label)) for label in job.algorithms],
-        seeds=job.seeds,
-        rounds=job.record,
-        curves=curves,
-        failed=figures["failed_round"] > 0,
-        swept=swept_values(job.algorithms),
-        settings=settings,
-        device=_each_once(machine["device"] for machine in work.machines),
-        dtype=job.dtype,
-        agents=job.problem.agents,
-        versions={name: _each_once(own.get(name) for own in versions) for name in versions[-1]},
-    )
-
-
-def _each_once(names: Iterable[str | None]) -> str:
-    """A resumed job may have run on several machines."""
-    return ", then ".join(dict.fromkeys(filter(None, names)))
-
-
-def _by_entry(job: Job, rows: np.ndarray) -> np.ndarray:
-    return rows.reshape(len(job.algorithms), len(job.seeds), *rows.shape[1:])
-
-
-def _progress_bar(job: Job, progress: bool | None) -> tqdm.tqdm:
+def _progress_bar(jobs: list[Job], progress: bool | None) -> tqdm.tqdm:
     if progress is None:
         progress = jax.process_index() == 0 and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    title = f"{len(job.algorithms) * len(job.seeds):,} runs of {job.rounds:,} rounds"
+    title = f"{len(jobs) * jobs[0].runs:,} runs of {jobs[0].rounds:,} rounds"
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     # A hair over 1, since the reported fractions may round to more than the whole.
     return tqdm.tqdm(desc=title, total=1 + 1e-9, bar_format=layout, disable=not progress)
@@ -135,19 +111,19 @@ def _progress_bar(job: Job, progress: bool | None) -> tqdm.tqdm:
 def _warn(job: Job, work: Work) -> None:
     explained = np.zeros((len(job.algorithms), len(job.seeds)), bool)
     for message, runs in work.warnings.items():
-        applies = _by_entry(job, np.isin(np.arange(len(work.figures["rounds"])), list(runs)))
+        applies = job.by_entry(np.isin(np.arange(len(work.figures["rounds"])), list(runs)))
         explained |= applies & message.startswith("failed")
         for label, seeds in zip(job.algorithms, applies, strict=True):
             if seeds.any():
-                text = f"{label}, on {_name_seeds(job, seeds)}: {message}"
+                text = f"{label}{job.where}, on {_name_seeds(job, seeds)}: {message}"
                 warnings.warn(text, RuntimeWarning, stacklevel=3)
     cure = _CURES[job.dtype]
-    health = (_by_entry(job, work.figures[name]) for name in ("failed_round", "risk"))
+    health = (job.by_entry(work.figures[name]) for name in ("failed_round", "risk"))
     for label, known, rounds, risks in zip(job.algorithms, explained, *health, strict=True):
         failed, risky = (rounds > 0) & ~known, (rounds == 0) & (risks > RISK_LIMIT)
         if failed.any():
             warnings.warn(
-                f"{label} failed on {_name_seeds(job, failed)}, by round {rounds[failed].min()}: "
+                f"{label}{job.where} failed on {_name_seeds(job, failed)}, by round {rounds[failed].min()}: "
                 "a number was not finite, or no available arm was chosen. Its curves there are "
                 f"NaN; {cure}",
                 RuntimeWarning,
@@ -155,7 +131,7 @@ def _warn(job: Job, work: Work) -> None:
             )
         if risky.any():
             warnings.warn(
-                f"{job.dtype} may have lost the run of {label} on {_name_seeds(job, risky)} "
+                f"{job.dtype} may have lost the run of {label}{job.where} on {_name_seeds(job, risky)} "
                 f"(rounding risk {risks[risky].max():.2g}, over {RISK_LIMIT}); {cure}",
                 RuntimeWarning,
                 stacklevel=3,

@@ -4,17 +4,18 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from fedjax_bandits import validation
 from fedjax_bandits.links.chains import Chain, chain
-from fedjax_bandits.protocols import Algorithm, Link
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment, Link
 from fedjax_bandits.results.labels import entry_label, is_array, value_labels
 
 Path = tuple[str, ...]
+Part = TypeVar("Part", bound=Algorithm | Environment | Arrivals)
 
 
 class SweptLabel(str):
@@ -24,12 +25,11 @@ class SweptLabel(str):
     values: dict[str, Any]
 
 
-def sweep(
-    algorithm: Algorithm, name: str | None = None, /, **values: Iterable[Any]
-) -> dict[str, Algorithm]:
+def sweep(algorithm: Part, name: str | None = None, /, **values: Iterable[Any]) -> dict[str, Part]:
     """Vary settings over a grid. Entries that differ only in numbers share one compile.
 
-    A keyword names a setting of the algorithm or of one of its parts, such as its upload rule.
+    The first argument is an algorithm, an environment or arrivals; `simulate` takes the dict in its
+    place. A keyword names a setting of it, or of one of its parts, such as its upload rule.
     A setting of a link is set in every link of that kind, in all directions. Where that is not
     wanted, or other parts share a name, give the path, as in `**{"up.probability": [0, 0.1]}`.
     `name` replaces the class name in the labels, to tell two sweeps of one class apart. A
@@ -38,12 +38,15 @@ def sweep(
     >>> import fedjax_bandits as fb
     >>> list(fb.sweep(fb.FedLinUCB(), alpha=[0.5, 2]))
     ['FedLinUCB(alpha=0.5)', 'FedLinUCB(alpha=2)']
+    >>> list(fb.sweep(fb.arrivals.Uniform(5), agents=[5, 50]))
+    ['Uniform(agents=5)', 'Uniform(agents=50)']
     """
-    validation.instance("algorithm", algorithm, Algorithm, "FedLinUCB()")
+    if not isinstance(algorithm, Environment | Arrivals):
+        validation.instance("algorithm", algorithm, Algorithm, "FedLinUCB(), an env or arrivals")
     if not values:
         raise ValueError("sweep needs a setting to vary, such as alpha=[0.5, 1, 2]")
     paths = [_paths_to(algorithm, setting) for setting in values]
-    entries: dict[str, Algorithm] = {}
+    entries: dict[str, Part] = {}
     family = name or type(algorithm).__name__
     axes = list(itertools.starmap(_grid_axis, values.items()))
     texts = itertools.product(*map(value_labels, axes))
@@ -81,6 +84,25 @@ def swept_values(algorithms: dict[str, Algorithm]) -> dict[str, list[float]]:
     return {name: [float(place.get(name, math.nan)) for place in numeric] for name in names}
 
 
+def problem_values(parts: dict[str, Any]) -> dict[str, list[Any]]:
+    """Return each setting that was swept over some environments or arrivals, or that differs."""
+    own = {label: _members(part) for label, part in parts.items()}
+    for label, part in parts.items():
+        if isinstance(part, Arrivals):
+            own[label]["agents"] = part.agents
+    swept = {name: None for label in parts for name in getattr(label, "values", {})}
+    plain = {name: None for fields in own.values() for name in fields if name not in swept}
+    found = {}
+    for name in swept | plain:
+        values = [(own[label] | getattr(label, "values", {})).get(name) for label in parts]
+        if all(_is_number(value) or value is None for value in values):
+            if name in swept or len(set(values)) > 1:
+                found[name] = [math.nan if value is None else value for value in values]
+        elif name in swept:
+            found[name] = value_labels(values)
+    return found
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
@@ -112,7 +134,7 @@ def _paths(part: Any) -> Iterator[tuple[Path, Any]]:
         yield from (((name, *rest), owner) for rest, owner in _paths(member))
 
 
-def _paths_to(algorithm: Algorithm, setting: str) -> list[Path]:
+def _paths_to(algorithm: Any, setting: str) -> list[Path]:
     owners, wanted = dict(_paths(algorithm)), tuple(setting.split("."))
     if wanted in owners:
         return [wanted]

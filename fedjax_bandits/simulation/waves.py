@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fedjax_bandits.descriptions import is_key
 from fedjax_bandits.engine.legs import NEVER, Leg
 from fedjax_bandits.engine.reports import Standing, first_standing
 from fedjax_bandits.engine.setting import stray_arrivals
 from fedjax_bandits.engine.stretches import too_busy
 from fedjax_bandits.engine.totals import read_ledger
-from fedjax_bandits.simulation.devices import BY_RUN
+from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 from fedjax_bandits.simulation.plan import Plan
-from fedjax_bandits.simulation.settings import is_key
-from fedjax_bandits.simulation.work import Wave, Work, by_path, raw
+from fedjax_bandits.simulation.tracking import ARMS, MESSAGES
+from fedjax_bandits.simulation.work import TRACKED, Wave, Work, by_path, raw
 
 
 class Carry(NamedTuple):
@@ -42,6 +43,7 @@ def play_wave(plan: Plan, wave: Wave, work: Work, goes_on: Callable[[int], bool]
         state, busy = plan.start(setting, algorithm, seeded), plan.lanes_of(False)
         standing = devices.place(plan.lanes_of(first_standing()), BY_RUN)
 
+    of_pulls, of_state = devices.place((job.track.of_pulls, job.track.of_state), SHARED)
     before, played_rounds, players = wave.before, 0, {}
     turns = 1 if algorithm.simultaneous else job.problem.width
     while before < job.rounds and goes_on(played_rounds):
@@ -55,8 +57,16 @@ def play_wave(plan: Plan, wave: Wave, work: Work, goes_on: Callable[[int], bool]
             (setting, placed), algorithm, seeded, schedule.slots, state
         )
         standing, curves = plan.tally(placed, standing, schedule, outcome.played.without_traffic())
+        tracked = {ARMS: curves.arms} if curves.arms is not None else {}
+        if of_pulls:
+            own: tuple = (seeded, schedule.slots, outcome.played.scores)
+            tracked |= plan.sum_pulls((setting, placed, of_pulls), *own)
+        if of_state:
+            own = (algorithm, seeded, state, standing.pulls)
+            tracked |= plan.read_state((setting, placed, of_state), *own)
         outcome = outcome._replace(played=outcome.played._replace(scores=None))
-        stray_round, *news = devices.fetch((schedule.stray_round, standing, curves, outcome))
+        made = (schedule.stray_round, standing, curves, tracked, outcome)
+        stray_round, *news = devices.fetch(made)
         if stray_round.min() < NEVER:
             raise stray_arrivals(job.arrivals, stray_round.min())
 
@@ -65,8 +75,14 @@ def play_wave(plan: Plan, wave: Wave, work: Work, goes_on: Callable[[int], bool]
         # Only this thread may gather from other processes, so it cannot wait for a save.
         kept = devices.fetch(jax.tree.map(raw, state)) if devices.span_processes else state
         wave = Wave(wave.runs, before, Carry(kept, news[0], busy), plan.lanes is not None)
+        is_needed = before < job.rounds or (work.keeps_states and plan.final_states_are_small)
+        if is_needed and before == job.rounds:  # it leaves the device
+            wave = Wave(wave.runs, before, wave.arrays())
         with work.lock:
-            _write(work, wave, leg, job.record, *news)
+            _write(work, wave.runs, leg, *_by_run(plan, wave, news))
+            work.waves[wave.runs[0]] = wave
+            if not is_needed:
+                del work.waves[wave.runs[0]]
     if before == job.rounds:
         goes_on(played_rounds)
 
@@ -104,26 +120,37 @@ def _restored(plan: Plan, wave: Wave) -> Carry:
     return Carry(jax.tree.map(typed, state, fresh.state), standing, carry.busy)
 
 
-def _write(work: Work, wave: Wave, leg: Leg, record: np.ndarray, *news: Any) -> None:
-    runs, figures = wave.runs, work.figures
-    own = slice(len(runs)) if wave.batched else None
-    standing, curves, outcome = jax.tree.map(lambda leaf: leaf[own], news)
-    first, last = np.searchsorted(record, [int(leg.before), wave.before], side="right")
-    figures["regret"][runs, first:last] = curves.sums[:, : last - first, 0]
-    figures["reward"][runs, first:last] = curves.sums[:, : last - first, 1]
-    figures["pulls"][runs, first:last] = curves.pulls[:, : last - first]
-    last = min(last + 1, len(record))  # what was sent after the last of them counts in the next
-    figures["sent"][runs, first:last] += read_ledger(
-        outcome.played.sent[:, : last - first], np.int64
-    )
-    if outcome.played.lost is not None:
-        figures["lost"][runs, first:last] += outcome.played.lost[:, : last - first]
-    figures["per_pull"][runs] = read_ledger(outcome.per_pull, np.int64)
+def _by_run(plan: Plan, wave: Wave, tree: Any) -> Any:
+    own = None if plan.lanes is None else slice(len(wave.runs))
+    return jax.tree.map(lambda leaf: leaf[own], tree)
+
+
+def _write(
+    work: Work, runs: np.ndarray, leg: Leg, standing: Any, curves: Any, tracked: Any, outcome: Any
+) -> None:
+    figures, played, end = work.figures, outcome.played, int(leg.before + leg.length)
+    first, last = np.searchsorted(work.kept, [int(leg.before), end], side="right")
+    count = min(last + 1, len(work.kept)) - first  # what came after the last counts in the next
+    figures["per_pull"][runs] = per_pull = read_ledger(outcome.per_pull, np.int64)
+    if MESSAGES in tracked:
+        from_agents = per_pull[:, 0, 0] + per_pull[:, 0, 2]
+        tracked[MESSAGES] = tracked[MESSAGES] * from_agents[:, None, None] + played.senders
+    rows = {TRACKED + name: values for name, values in tracked.items()} | {
+        "regret": curves.sums[..., 0],
+        "reward": curves.sums[..., 1],
+        "pulls": curves.pulls,
+        "sent": read_ledger(played.sent[:, :count], np.int64),
+    }
+    for name, values in (rows if played.lost is None else rows | {"lost": played.lost}).items():
+        if work.layout[name].is_sum:
+            figures[name][runs, first : first + count] += values[:, :count]
+        elif values.ndim < figures[name].ndim:  # read from the state, after the leg
+            figures[name][runs, first:last] = values[:, None]
+        else:
+            figures[name][runs, first:last] = values[:, : last - first]
     figures["failed_round"][runs], figures["risk"][runs] = standing.failed_round, standing.risk
-    figures["steps"][runs] += outcome.played.steps
-    figures["rounds"][runs] = wave.before
+    figures["steps"][runs] += played.steps
+    figures["rounds"][runs] = end
     for message, applies in outcome.warnings.items():
         work.warnings.setdefault(message, set()).update(runs[applies.astype(bool)].tolist())
-    work.waves[runs[0]] = wave
-    if wave.before == record[-1]:
-        del work.waves[runs[0]]
+    work.legs += 1

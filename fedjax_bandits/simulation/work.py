@@ -1,27 +1,39 @@
-"""All that a job has done so far, on the host: each run's figures, and the unfinished waves."""
+"""All that a job has done so far, on the host: each run's figures, and where its waves stand."""
 
 import dataclasses
+import math
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from fedjax_bandits.descriptions import is_key
 from fedjax_bandits.simulation.job import Job
-from fedjax_bandits.simulation.settings import is_key
 
-# What is kept of each run: whether it has a row for each record, a row's shape, and dtype.
-FIGURES: dict[str, tuple[bool, tuple[int, ...], type]] = {
-    "rounds": (False, (), np.int64),  # played so far
-    "regret": (True, (), np.float64),
-    "reward": (True, (), np.float64),
-    "pulls": (True, (), np.int64),
-    "sent": (True, (3, 3), np.int64),  # by exchanges, since the recorded round before
-    "lost": (True, (3,), np.int64),  # likewise
-    "per_pull": (False, (3, 3), np.int64),
-    "failed_round": (False, (), np.int64),
-    "risk": (False, (), np.float64),
-    "steps": (False, (), np.int64),
+TRACKED = "tracked."  # starts the name of a tracked variable's figure
+
+
+class Figure(NamedTuple):
+    """What is kept of each run."""
+
+    dtype: type
+    shape: tuple[int, ...] = ()
+    by_record: bool = False
+    is_sum: bool = False  # each record holds what was added since the one before
+
+
+FIGURES = {
+    "rounds": Figure(np.int64),  # played so far
+    "regret": Figure(np.float64, by_record=True),
+    "reward": Figure(np.float64, by_record=True),
+    "pulls": Figure(np.int64, by_record=True),
+    "sent": Figure(np.int64, (3, 3), by_record=True, is_sum=True),  # by exchanges
+    "lost": Figure(np.int64, (3,), by_record=True, is_sum=True),
+    "per_pull": Figure(np.int64, (3, 3)),
+    "failed_round": Figure(np.int64),
+    "risk": Figure(np.float64),
+    "steps": Figure(np.int64),
 }
 
 
@@ -41,17 +53,31 @@ class Wave:
 
 
 class Work:
-    def __init__(self, job: Job):
-        count, records = len(job.algorithms) * len(job.seeds), len(job.record)
+    def __init__(self, job: Job, kept: np.ndarray | None = None, keeps_states: bool = False):
+        """`kept` lists the rounds to keep figures at, if they are more than the job records."""
+        self.kept, self.layout = job.record if kept is None else kept, _layout(job)
+        self.keeps_states = keeps_states  # of finished runs, which a longer job can continue
         self.figures: dict[str, np.ndarray] = {
-            name: np.zeros((count, *[records] * by_record, *shape), kind)
-            for name, (by_record, shape, kind) in FIGURES.items()
+            name: np.zeros((job.runs, *[len(self.kept)] * one.by_record, *one.shape), one.dtype)
+            for name, one in self.layout.items()
         }
+        self.legs = 0  # played in this call
         self.warnings: dict[str, set[int]] = {}  # the runs that each message applies to
-        self.waves: dict[int, Wave] = {}  # those begun and unfinished, by their first run
+        self.waves: dict[int, Wave] = {}  # those that have begun, by their first run
         self.states: dict[str, dict[str, Any]] = {}  # by label and path: a leaf's dtype and shape
         self.machines: list[dict[str, Any]] = []  # the device and versions of each that took part
         self.lock = threading.Lock()
+
+
+def record_bytes(job: Job) -> int:
+    return sum(8 * math.prod(one.shape) for one in _layout(job).values() if one.by_record)
+
+
+def _layout(job: Job) -> dict[str, Figure]:
+    return FIGURES | {
+        TRACKED + name: Figure(variable.dtype, variable.shape, True, variable.is_sum)
+        for name, variable in job.track.variables.items()
+    }
 
 
 def by_path(tree: Any) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fedjax_bandits.results.dataset import FORMAT_VERSION, VARIABLES
+from fedjax_bandits.results.dataset import FORMAT_VERSION
+from fedjax_bandits.results.names import VARIABLES
 from fedjax_bandits.results.plots import plot
 from fedjax_bandits.results.statistics import summary
 from fedjax_bandits.results.storage import load, save

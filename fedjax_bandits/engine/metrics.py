@@ -1,0 +1,136 @@
+"""Tracked figures: the built-in ones, and how any is taken from a played leg."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from fedjax_bandits._jax import control
+from fedjax_bandits.components import component
+from fedjax_bandits.engine.legs import Leg, block_rounds
+from fedjax_bandits.engine.released_paths import with_released_paths
+from fedjax_bandits.engine.turns import Scores, make_pull
+from fedjax_bandits.engine.world import Slots, World, draw_offers
+from fedjax_bandits.links.networked import Networked
+from fedjax_bandits.protocols import Algorithm, Draw, Metric, Pull, Snapshot, written_for
+
+
+@component
+class AgentRegret(Metric):
+    axes = ("agent",)
+
+    def of_pull(self, pull: Pull, draw: Draw, regret: Array) -> Array:
+        return regret
+
+
+@component
+class AgentPulls(Metric):
+    axes = ("agent",)
+
+    def of_pull(self, pull: Pull, draw: Draw, regret: Array) -> ArrayLike:
+        return 1
+
+
+@component
+class AgentMessages(Metric):
+    """Counts the pulls, for `traffic_per_pull`. The engine counts what exchanges send."""
+
+    axes = ("agent",)
+
+    def of_pull(self, pull: Pull, draw: Draw, regret: Array) -> ArrayLike:
+        return 1
+
+
+@component
+class EstimateError(Metric):
+    axes = ("agent",)
+
+    def of_state(self, now: Snapshot) -> Array:
+        estimates = now.algorithm.acting_estimates(now.problem, now.state)
+        if estimates is None:
+            raise ValueError(
+                f"{type(now.algorithm).__name__} gives no estimate of theta; an algorithm that "
+                "keeps one returns it from acting_estimates"
+            )
+        latest, agents = jnp.maximum(now.pulls - 1, 0), jnp.arange(now.problem.agents)
+        thetas = None
+        if written_for(now.env, "true_theta", "draw"):
+            thetas = jax.vmap(lambda agent: now.env.true_theta(now.instance, latest, agent))(agents)
+        if thetas is None:
+            raise ValueError(
+                f"the env {type(now.env).__name__} gives no true theta; an env whose means are "
+                "linear in one returns it from true_theta"
+            )
+        shape = (len(agents), -1, now.problem.dim)
+        estimates = jnp.broadcast_to(estimates, (len(agents), *estimates.shape[1:]))
+        gaps = estimates.reshape(shape) - thetas.reshape(shape)
+        return jnp.sqrt(jnp.sum(gaps**2, axis=(1, 2)))
+
+
+def sum_pulls(
+    metrics: Sequence[Metric], world: World, leg: Leg, slots: Slots, scores: Scores
+) -> dict[str, Array]:
+    """Sum each metric up to each round to keep, since the one before; and then the rest."""
+    block = block_rounds(world.problem.width)
+    scores = Scores(*(part.reshape(slots.active.shape) for part in scores))
+
+    def values_in(index: Array) -> tuple[Array, Slots, dict[str, Array]]:
+        def cut(rows: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(rows, index * block, block).ravel()
+
+        own, scored = jax.tree.map(cut, (slots, scores))
+        rounds = leg.before + 1 + index * block + jnp.arange(block, dtype=jnp.int32)
+        # XLA drops these draws unless a metric reads them.
+        offers, draws = draw_offers(world, rounds.repeat(world.problem.width), own)
+        pulls = make_pull(offers, own.active, scored.arms, draws.rewards)
+        pulls = pulls._replace(reward=scored.reward)
+        values = {
+            m.name: _summable(jax.vmap(m.of_pull)(pulls, draws, scored.regret)) for m in metrics
+        }
+        return leg.records_before(rounds).repeat(world.problem.width), own, values
+
+    def add_block(index: Array, sums: dict[str, Array]) -> dict[str, Array]:
+        places, own, values = values_in(index)
+        places = jnp.where(own.active, places, len(leg.record) + 1)
+        return {
+            m.name: sums[m.name]
+            .at[(places, own.agent) if _is_by_agent(m) else places]
+            .add(values[m.name], mode="drop")
+            for m in metrics
+        }
+
+    def nothing(metric: Metric, values: Any) -> Array:
+        agents = (world.problem.agents,) * _is_by_agent(metric)
+        return jnp.zeros((len(leg.record) + 1, *agents, *values.shape[1:]), values.dtype)
+
+    shapes = control.shapes_of(functools.partial(values_in, jnp.int32(0)))[2]
+    start = {metric.name: nothing(metric, shapes[metric.name]) for metric in metrics}
+    return control.fori_loop(np.int32(0), (leg.length + (block - 1)) // block, add_block, start)
+
+
+def read_state(
+    metrics: Sequence[Metric],
+    algorithm: Algorithm,
+    world: World,
+    state: Any,
+    round: Array,
+    pulls: Array,
+) -> dict[str, Array]:
+    if isinstance(algorithm, Networked):
+        algorithm, state = algorithm.algorithm, state.algorithm
+    state = with_released_paths(state)
+    now = Snapshot(world.problem, round, pulls, algorithm, state, world.env, world.instance)
+    return {metric.name: jnp.asarray(metric.of_state(now), float) for metric in metrics}
+
+
+def _is_by_agent(metric: Metric) -> bool:
+    return tuple(metric.axes[:1]) == ("agent",)
+
+
+def _summable(values: Any) -> Array:
+    values = jnp.asarray(values)
+    return values.astype(float if jnp.issubdtype(values.dtype, jnp.floating) else int)

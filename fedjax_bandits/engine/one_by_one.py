@@ -1,0 +1,41 @@
+"""Single steps of a run, for callers that want to see each: `inspect` and `Policy`."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from fedjax_bandits.engine.legs import NEVER, Leg
+from fedjax_bandits.engine.totals import read_ledger
+from fedjax_bandits.engine.turns import Played, deliver, exchange_if, learn_from, nothing_played
+from fedjax_bandits.engine.world import Slots
+from fedjax_bandits.protocols import Algorithm, Problem, Pull
+
+
+def open_round(
+    algorithm: Algorithm, problem: Problem, state: Any, round: Array
+) -> tuple[Any, Array]:
+    """Deliver what links have held for this round. Also count the messages that this sends."""
+    leg, blank = _blank(algorithm)
+    state, played = deliver(algorithm, problem, leg, round, state, blank)
+    return state, _messages(played)
+
+
+def finish_turn(
+    algorithm: Algorithm, problem: Problem, state: Any, pull: Pull
+) -> tuple[Any, Array]:
+    """Learn, and exchange if that is due. Also count the exchange's messages."""
+    leg, blank = _blank(algorithm)
+    state, due = learn_from(algorithm, problem, state, pull)
+    state, played = exchange_if(due, algorithm, problem, leg, pull, state, blank)
+    return state, _messages(played)
+
+
+def _blank(algorithm: Algorithm) -> tuple[Leg, Played]:
+    none, never = jnp.int32(0), jnp.full(1, NEVER)
+    leg = Leg(none, none, never, never)
+    return leg, nothing_played(algorithm, leg, Slots(none, none, none, none))
+
+
+def _messages(played: Played) -> Array:
+    return jnp.sum(read_ledger(played.sent[0], jnp.int32)[0], dtype=jnp.int32)

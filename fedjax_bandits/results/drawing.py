@@ -1,0 +1,145 @@
+"""One panel of means with their errors: curves over time, or the trade-off against a cost."""
+
+import json
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from fedjax_bandits.protocols import DIRECTIONS
+from fedjax_bandits.results.lines import sweep_lines
+from fedjax_bandits.results.runs import COSTS, METRICS, estimate, families
+from fedjax_bandits.results.styles import Choices, reserve_styles, styles
+
+_WIDE_RANGE = 20  # values that differ by this factor get a logarithmic axis
+_DASHES = ("-", "--", ":", "-.")
+_WORDS = {
+    "agent_regret": "an agent's regret",
+    "agent_pulls": "an agent's pulls",
+    "agent_messages": "messages sent by an agent",
+    "estimate_error": "distance from theta",
+}
+
+
+class Pen(NamedTuple):
+    """Where and how to draw."""
+
+    ax: Axes
+    choices: Choices
+    error: str | None
+    note: str = ""  # tells these lines from those of another problem in the same panel
+    layer: int = 0
+
+    def styles(self, family_of: dict[str, str]) -> dict[str, dict[str, Any]]:
+        found = styles(self.ax, family_of, self.choices)
+        dashes = {"linestyle": _DASHES[self.layer % len(_DASHES)]} if self.layer else {}
+        return {name: style | dashes for name, style in found.items()}
+
+    def legend_text(self, name: str, family: str, runs: xr.Dataset) -> str:
+        text = ", ".join(filter(None, [self.choices.text(name, family), self.note]))
+        failed, total = int(runs["failed"].sum()), int(runs["exists"].sum())
+        return f"{text} ({failed} of {total} runs failed)" if failed else text
+
+    def mean_and_spread(self, values: xr.DataArray) -> tuple[Any, Any]:
+        found = estimate(values)
+        return found.mean.values, getattr(found, self.error).values if self.error else None
+
+    def band(self, along: Any, mean: Any, spread: Any, color: Any) -> None:
+        if spread is not None:
+            look = {"color": color, "alpha": 0.2, "linewidth": 0}
+            self.ax.fill_between(along, mean - spread, mean + spread, **look)
+
+    def bars(self, along: Any, mean: Any, spread: Any, across: Any, color: Any) -> None:
+        if spread is not None:
+            self.ax.errorbar(along, mean, spread, across, "none", ecolor=color, elinewidth=1)
+
+
+def all_families(runs: xr.Dataset) -> dict[str, str]:
+    """Include the entries that a selection dropped, so that the others keep their colours."""
+    present, first = families(runs), json.loads(runs.attrs.get("families", "{}"))
+    # After a join, the attribute may list a sweep that is named like another result's entry.
+    kept = {label: f for label, f in first.items() if f == label or present.get(f) != f}
+    return kept | present
+
+
+def time_axis(entry: xr.Dataset, x: str) -> xr.DataArray:
+    return entry["round"] if x == "round" else estimate(entry["pulls"]).mean
+
+
+def draw_curves(pen: Pen, runs: xr.Dataset, x: str, values: xr.DataArray) -> None:
+    style_of = pen.styles(all_families(runs))
+    points, entries = runs.sizes["round"], runs.sizes["algorithm"]
+    stride = max(1, points // 6)
+    for index, (label, family) in enumerate(families(runs).items()):
+        entry, style = runs.sel(algorithm=label), style_of[label]
+        along = time_axis(entry, x)
+        mean, spread = pen.mean_and_spread(values.sel(algorithm=label))
+        # Staggered markers stay visible where curves coincide.
+        marked = (stride * (2 * index + 1) // (2 * entries), stride)
+        text = pen.legend_text(label, family, entry)
+        pen.ax.plot(along, mean, label=text, markevery=marked, **style)
+        pen.band(along, mean, spread, style["color"])
+
+
+def draw_trade_off(pen: Pen, runs: xr.Dataset, x: str, values: xr.DataArray) -> None:
+    family_of, lines, colors = all_families(runs), sweep_lines(runs), pen.choices.colors
+    reserve_styles(pen.ax, family_of.values())
+    chosen = {line.name: colors[line.key] for line in lines if line.key in colors} | dict(colors)
+    pen = pen._replace(choices=pen.choices._replace(colors=chosen))
+    style_of = pen.styles({line.name: family_of[line.labels[0]] for line in lines})
+    for _, name, line in lines:
+        cost, cost_spread = pen.mean_and_spread(runs[x].sel(algorithm=line).isel(round=-1))
+        mean, spread = pen.mean_and_spread(values.sel(algorithm=line).isel(round=-1))
+        style, order = style_of[name], np.argsort(cost)
+        if len(line) == 1:
+            style.update(linestyle="", markersize=6)
+        text = pen.legend_text(name, family_of[line[0]], runs.sel(algorithm=line))
+        pen.ax.plot(cost[order], mean[order], label=text, **style)
+        pen.bars(cost, mean, spread, cost_spread, style["color"])
+    if is_wide(costs := estimate(runs[x].isel(round=-1)).mean.values):
+        use_log_scale(pen.ax, "x", costs)
+
+
+def axis_text(variable: str, runs: xr.Dataset, per: str | None = None, total: str = "") -> str:
+    """`total` is the word that goes before a sum that is not divided."""
+    words = variable.replace("_", " ")
+    words = _WORDS.get(variable, words) if per != "agent" else words.removeprefix("agent ")
+    if per:
+        words = f"{words} per {per}"
+    elif variable in METRICS:
+        words = f"{total} {words}".strip()
+    counted = [direction for direction in DIRECTIONS if direction in runs.attrs["directions"]]
+    is_partial = variable in COSTS and len(counted) < len(DIRECTIONS)
+    return words[0].upper() + words[1:] + (f" ({' and '.join(counted)})" if is_partial else "")
+
+
+def finish_axes(ax: Axes, x_text: str, y_text: str, math: bool) -> None:
+    ax.set_xlabel(x_text, parse_math=math)
+    ax.set_ylabel(y_text, parse_math=math)
+    ax.grid(alpha=0.25, linewidth=0.6)
+    ax.spines[["top", "right"]].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_scale() == "linear" and max(axis.get_data_interval()) >= 10_000:
+            axis.set_major_formatter(EngFormatter(sep=""))  # 30000 runs into its neighbours
+
+
+def is_wide(values: np.ndarray) -> bool:
+    positive = values[values > 0]
+    return bool(positive.size and positive.max() > _WIDE_RANGE * positive.min())
+
+
+def use_log_scale(ax: Axes, axis: str, final: np.ndarray) -> None:
+    """Make an axis logarithmic, with a linear stretch around zero if some entry ends there."""
+    set_scale = getattr(ax, f"set_{axis}scale")
+    sizes = np.abs(final[np.abs(final) > 0])
+    if not sizes.size:
+        return
+    if not (final <= 0).any():
+        set_scale("log")
+    else:
+        threshold = 10 ** math.floor(math.log10(sizes.min()))
+        set_scale("symlog", linthresh=threshold, linscale=0.5)
+    ax.autoscale_view()

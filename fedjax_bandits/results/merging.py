@@ -1,0 +1,206 @@
+"""One result from several, such as those of different machines."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fedjax_bandits.results.dataset import separate_sweeps
+from fedjax_bandits.results.migration import migrate
+from fedjax_bandits.results.names import PROBLEM_AXES, RUN_SETTINGS
+from fedjax_bandits.results.runs import problem_axes, problems
+from fedjax_bandits.results.settings import UNKNOWN, job_settings, strict_json
+from fedjax_bandits.results.storage import load
+
+_RUN = ("algorithm", "seed")
+_AGREEMENT = {"float64": 1e-6, "float32": 1e-4}  # machines may round differently
+# What a result means by a setting that it does not list.
+_DEFAULTS = {"triangular": False, "algorithm.aggregate.type": "Total"}
+
+
+def merge(results: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
+    """Join results that differ in seeds or in algorithms, as if one call had computed them.
+
+    Args:
+        results: What `simulate` or `load` returned, selections of seeds or algorithms from those,
+            or the paths of saved results. Together they must hold every algorithm on every seed.
+
+    Returns:
+        A result with the seeds in rising order, and the algorithms in the order first met.
+
+    Raises:
+        ValueError: The results are of different problems, record different things, give one label
+            to different algorithms, disagree on a run, or leave a gap. It names the difference.
+
+    >>> import fedjax_bandits as fb
+    >>> setting = fb.OFUL(), fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
+    >>> parts = [fb.simulate(*setting, rounds=500, seeds=seeds) for seeds in ([0, 1], [2])]
+    >>> fb.merge(parts)["seed"].values.tolist()
+    [0, 1, 2]
+    """
+    if isinstance(results, xr.Dataset | str) or not isinstance(results, Iterable):
+        raise ValueError("results must be a list, as in merge([first, second])")
+    parts = [_whole(number, result) for number, result in enumerate(results, 1)]
+    if not parts:
+        raise ValueError("results is empty")
+    parts = [_aligned(number, part, parts[0]) for number, part in enumerate(parts, 1)]
+    _check_settings(parts)
+    indexes = {
+        "algorithm": pd.Index(np.concatenate([part["algorithm"] for part in parts])).unique(),
+        "seed": pd.Index(np.unique(np.concatenate([part["seed"] for part in parts]))),
+    }
+    _check_no_gap(parts, indexes)
+    for (one, first), (other, second) in itertools.combinations(enumerate(parts, 1), 2):
+        _check_agreement(first, second, f"results {one} and {other}")
+
+    def joined(names: Iterable[Any]) -> dict[Any, xr.Variable]:
+        return {name: _joined(name, parts, indexes) for name in dict.fromkeys(names)}
+
+    coords = joined(name for part in parts for name in part.coords if name not in _RUN)
+    labels = {"algorithm": indexes["algorithm"].tolist(), "seed": indexes["seed"].to_numpy()}
+    merged = xr.Dataset(joined(parts[0].data_vars), labels | coords, parts[0].attrs)
+    families = separate_sweeps(dict(zip(labels["algorithm"], coords["family"].values, strict=True)))
+    versions = [json.loads(part.attrs["versions"]) for part in parts]
+    return merged.assign_coords(
+        family=("algorithm", list(map(str, families.values())))
+    ).assign_attrs(
+        settings=strict_json(job_settings(merged)),
+        families=strict_json(families),
+        device=_each_once(part.attrs["device"] for part in parts),
+        versions=strict_json(
+            {name: _each_once(own.get(name) for own in versions) for name in versions[0]}
+        ),
+    )
+
+
+def _whole(number: int, result: Any) -> xr.Dataset:
+    result = load(result) if isinstance(result, str | os.PathLike) else result
+    problems(result)
+    result = migrate(result)
+    if result["algorithm"].ndim == 0:  # its family and swept values lost their axis with it
+        own = [name for name, x in result.coords.items() if x.ndim == 0 and name != "seed"]
+        if {"round", "direction", *PROBLEM_AXES} & set(own):
+            raise ValueError(f"result {number}: select with a list, as in sel(algorithm=[label])")
+        result = result.reset_coords([name for name in own if name != "algorithm"])
+        result = result.expand_dims("algorithm").set_coords(own)
+    result = result if "seed" in result.dims else result.expand_dims("seed")
+    texts = result[RUN_SETTINGS]
+    if (texts.isnull() | (texts == UNKNOWN)).any():
+        raise ValueError(
+            f"result {number} has lost the settings of some runs, as after xr.concat: merge the "
+            "results that it was joined from"
+        )
+    texts = texts.variable.set_dims({axis: result.sizes[axis] for axis in (*_RUN, *texts.dims)})
+    return result.assign_coords({RUN_SETTINGS: texts}).transpose(*problem_axes(result), *_RUN, ...)
+
+
+def _aligned(number: int, part: xr.Dataset, first: xr.Dataset) -> xr.Dataset:
+    """Give `part` the first's order of problems."""
+    for axis in PROBLEM_AXES:
+        held = [x[axis].values.tolist() if axis in x.dims else None for x in (first, part)]
+        if len({frozenset(labels or ()) for labels in held}) > 1:
+            raise ValueError(
+                f"results 1 and {number} are of different problems: the first sweeps {axis} over "
+                f"{held[0] or 'nothing'}, and the other over {held[1] or 'nothing'}"
+            )
+    return part.sel({axis: first[axis].values for axis in problem_axes(first)})
+
+
+def _check_settings(parts: list[xr.Dataset]) -> None:
+    known: dict[Any, tuple[int, dict[str, Any]]] = {}
+    for number, part in enumerate(parts, 1):
+        for place, problem in problems(part).items():
+            for label, texts in zip(
+                part["algorithm"].values, problem[RUN_SETTINGS].values, strict=True
+            ):
+                for text in dict.fromkeys(texts.flat):
+                    shared = json.loads(text)
+                    own = {"algorithm": shared.pop("algorithm")}
+                    for key, what, settings in (
+                        (place, "are of different problems", shared),
+                        ((place, label), f"have different algorithms labelled {label}", own),
+                    ):
+                        earlier, theirs = known.setdefault(key, (number, settings))
+                        if found := _difference(theirs, settings):
+                            raise ValueError(f"results {earlier} and {number} {what}: {found}")
+        _check_layout(parts[0], part, f"results 1 and {number}")
+
+
+def _difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
+    if first == second:
+        return None
+    flat = [pd.json_normalize(one).astype(object).to_dict("records")[0] for one in (first, second)]
+    for path in sorted(flat[0] | flat[1], key=lambda path: not path.endswith("type")):
+        # Release 1 kept no digest of a function, and a tracked variable may have been dropped.
+        may_lack = re.search(r"^track\b|\.(values|bytecode [^.]*)$", path)
+        default = _DEFAULTS.get(path.replace("algorithm.algorithm.", "algorithm."), "absent")
+        values = [one.get(path, default) for one in flat]
+        if values[0] != values[1] and not (may_lack and "absent" in values):
+            return f"{path} is {values[0]!r:.80} in one, and {values[1]!r:.80} in the other"
+    return None
+
+
+def _check_layout(first: xr.Dataset, other: xr.Dataset, both: str) -> None:
+    if odd := sorted(map(str, set(first.data_vars) ^ set(other.data_vars))):
+        raise ValueError(
+            f"{both} do not both hold {', '.join(odd)}; track the same, or use drop_vars"
+        )
+    for axis in {*first.indexes, *other.indexes} - {*_RUN}:
+        if not np.array_equal(first[axis], other[axis]):
+            cure = "give both the same record" if axis == "round" else "merge before selecting"
+            raise ValueError(f"{both} differ along {axis}; {cure}")
+
+
+def _check_no_gap(parts: list[xr.Dataset], indexes: dict[str, pd.Index]) -> None:
+    held = pd.DataFrame(False, indexes["algorithm"], indexes["seed"])
+    for part in parts:
+        held.loc[part["algorithm"].values, part["seed"].values] = True
+    for label, seeds in held.iterrows():
+        if lacking := seeds.index[~seeds].tolist():
+            raise ValueError(
+                f"no result holds {label} on the seeds {lacking!r:.80}; run those too, or select "
+                "the seeds that all share"
+            )
+
+
+def _check_agreement(first: xr.Dataset, second: xr.Dataset, both: str) -> None:
+    shared = {axis: np.intersect1d(first[axis], second[axis]) for axis in _RUN}
+    first, second = first.sel(shared), second.sel(shared)
+    for name in (name for name in first.data_vars if name != "rounding_risk"):
+        margin = _AGREEMENT[first.attrs["dtype"]] * (first[name].dtype.kind == "f")
+        close = np.isclose(first[name], second[name], margin, margin, equal_nan=True)
+        if not close.all():
+            run = first[name][*np.argwhere(~close)[0]]
+            raise ValueError(
+                f"{both} disagree on the {name} of {run['algorithm'].item()}, seed "
+                f"{run['seed'].item()}; was its code changed between them?"
+            )
+
+
+def _joined(name: Any, parts: list[xr.Dataset], indexes: dict[str, pd.Index]) -> xr.Variable:
+    """Lay each part's values in their places. Only a swept value may be missing from some."""
+    holders = [part for part in parts if name in part.variables]
+    first = holders[0][name].variable
+    if not set(_RUN) & set(first.dims):
+        return first
+    shape = [len(indexes.get(str(axis), range(size))) for axis, size in first.sizes.items()]
+    values = np.empty(shape, np.result_type(*(part[name].dtype for part in holders)))
+    if values.dtype.kind == "f":
+        values.fill(np.nan)
+    for part in reversed(holders):
+        places = (
+            indexes[axis].get_indexer(part[axis].values) if axis in indexes else np.arange(size)
+            for axis, size in zip(map(str, first.dims), shape, strict=True)
+        )
+        values[np.ix_(*places)] = part[name].transpose(*first.dims).values
+    return xr.Variable(first.dims, values)
+
+
+def _each_once(names: Iterable[str | None]) -> str:
+    return " and ".join(dict.fromkeys(filter(None, names)))

@@ -1,0 +1,32 @@
+"""The names in a result. They stand apart, so that a job can check its own without xarray."""
+
+import numpy as np
+
+AXES = ("algorithm", "seed", "round", "direction")
+PROBLEM_AXES = ("env", "arrivals")  # a result has them if they were swept
+RUN_SETTINGS = "run_settings"
+# An axis of length 1 that no variable has. It keeps the text off `result["regret"]`, where it
+# would make equal curves of different jobs unequal, and stop them from sharing a Dataset.
+TEXT_AXIS = "json"
+
+_RUN = ("algorithm", "seed")
+CURVE = (*_RUN, "round")
+_TRAFFIC = (*CURVE, "direction")
+VARIABLES: dict[str, tuple[tuple[str, ...], type]] = {
+    "regret": (CURVE, np.float64),
+    "reward": (CURVE, np.float64),
+    "pulls": (CURVE, np.int64),
+    "messages": (_TRAFFIC, np.int64),
+    "scalars": (_TRAFFIC, np.int64),
+    "bits": (_TRAFFIC, np.int64),
+    "lost": (_TRAFFIC, np.int64),
+    "failed": (_RUN, np.bool_),
+    "failed_round": (_RUN, np.int64),
+    "rounding_risk": (_RUN, np.float64),
+}
+# What every result has held since version 1. Never add to it: older files would no longer open.
+REQUIRED = (
+    *("regret", "reward", "pulls", "messages", "scalars", "bits"),
+    *("failed", "failed_round", "rounding_risk"),
+)
+RESERVED = (*VARIABLES, *AXES, *PROBLEM_AXES, "family", RUN_SETTINGS, TEXT_AXIS)

@@ -1,0 +1,100 @@
+"""One run, pull by pull."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from fedjax_bandits import validation
+from fedjax_bandits._jax import control
+from fedjax_bandits.engine.legs import NEVER, Leg, block_rounds, draw_schedule
+from fedjax_bandits.engine.one_by_one import finish_turn, open_round
+from fedjax_bandits.engine.setting import may_repeat, stray_arrivals
+from fedjax_bandits.engine.turns import as_turns, first_state, make_pull, prepared, score
+from fedjax_bandits.engine.world import Slots, draw_offers, make_world
+from fedjax_bandits.fingerprints import code_of
+from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
+from fedjax_bandits.simulation import memory, programs
+from fedjax_bandits.simulation.job import make_job
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def inspect(
+    algorithm: Algorithm,
+    env: Environment,
+    arrivals: Arrivals,
+    *,
+    rounds: int,
+    seed: int = 0,
+    dtype: Any = None,
+) -> "pd.DataFrame":
+    """List the run that `simulate` gives for one seed, with a row for each pull.
+
+    Returns:
+        The `round`, counted from 1; the `agent`; its `arm`; the pull's own `reward` and `regret`;
+        and the `messages` that it caused. Those are all that were sent from this pull until the
+        next. So where agents act at once, an exchange counts in the round's last row. A pull that
+        chose no available arm has a regret of NaN.
+
+    >>> import fedjax_bandits as fb
+    >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
+    >>> pulls = fb.inspect(fb.OFUL(), env, arrivals, rounds=50)
+    >>> list(pulls.columns), len(pulls), int(pulls["messages"].sum())
+    (['round', 'agent', 'arm', 'reward', 'regret', 'messages'], 50, 100)
+    """
+    import pandas as pd
+
+    validation.instance("algorithm", algorithm, Algorithm, "FedLinUCB()")
+    validation.count("seed", seed, minimum=0)
+    job = make_job(algorithm, env, arrivals, rounds, [seed], 1, dtype)
+    memory.check_pulls(job.rounds * job.problem.width)
+    with job.precision():
+        code = code_of(algorithm, env, arrivals)
+        stray_round, *played = _play(job.setting, algorithm, np.uint32(seed), job.rounds, code)
+    if stray_round < NEVER:
+        raise stray_arrivals(arrivals, int(stray_round))
+    (slots, scores, delivered, exchanged), width = jax.tree.map(np.asarray, played), arrivals.width
+    active = slots.active.reshape(len(delivered), -1)
+    made = active.sum(axis=1).cumsum()
+    before = made - active.sum(axis=1)
+    messages = np.zeros(max(1, made[-1]), int)
+    np.add.at(messages, np.maximum(0, [before - 1, made - 1]), [delivered, exchanged])
+    columns = {
+        "round": np.arange(job.rounds).repeat(width) + 1,
+        "agent": slots.agent.astype(int),
+        "arm": scores.arms.astype(int),
+        "reward": scores.reward.astype(float),
+        "regret": scores.regret.astype(float),
+    }
+    pulls = pd.DataFrame({name: rows.ravel()[active.ravel()] for name, rows in columns.items()})
+    each = int(np.sum(algorithm.traffic_per_pull(job.problem).messages))
+    return pulls.assign(messages=messages[: len(pulls)] + each).rename_axis("pull")
+
+
+@functools.partial(jax.jit, static_argnames=("rounds", "code"))
+def _play(setting: programs.Setting, algorithm: Any, seed: Array, rounds: int, code: str) -> Any:
+    algorithm, arrivals = prepared(algorithm), setting.arrivals
+    world = make_world(setting.env, arrivals, programs.seed_world(setting, seed), rounds)
+    problem, block = world.problem, block_rounds(arrivals.width)
+    leg = Leg(jnp.int32(0), jnp.int32(rounds), *jnp.full((2, 1), NEVER))
+    capacity, distinct = -(-rounds // block) * block, may_repeat(algorithm, arrivals)
+    schedule = draw_schedule(arrivals, world.keys, leg, jnp.int32(0), capacity, distinct)
+    slots, turns = as_turns(algorithm, jax.tree.map(lambda rows: rows[:rounds], schedule.slots))
+
+    def play_turn(state: Any, turn: tuple[Array, Slots]) -> tuple[Any, Any]:
+        round, own = turn
+        state, delivered = open_round(algorithm, problem, state, round)
+        offer, draws = draw_offers(world, round, own)
+        arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
+        pull = make_pull(offer, own.active, arm, draws.rewards)
+        state, exchanged = finish_turn(algorithm, problem, state, pull)
+        return state, (score(world, own.agent, arm, draws), delivered, exchanged)
+
+    numbers = jnp.arange(rounds * turns, dtype=jnp.int32) // turns + 1
+    played = control.scan(play_turn, first_state(algorithm, world), (numbers, slots))[1]
+    return schedule.stray_round, slots, *played

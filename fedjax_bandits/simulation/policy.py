@@ -1,0 +1,291 @@
+"""An algorithm in the user's own loop."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from fedjax_bandits import arrivals, validation
+from fedjax_bandits._jax import random
+from fedjax_bandits._jax.stacks import stack
+from fedjax_bandits.components import component, static
+from fedjax_bandits.engine.one_by_one import finish_turn, open_round
+from fedjax_bandits.engine.released_paths import with_released_paths
+from fedjax_bandits.engine.turns import first_state, make_pull, prepared
+from fedjax_bandits.engine.world import World, in_working_precision, key_of_pull, make_world
+from fedjax_bandits.envs.pool import Pool
+from fedjax_bandits.links.networked import Networked
+from fedjax_bandits.protocols import Algorithm, Draw, Environment, Offer
+from fedjax_bandits.simulation import programs
+from fedjax_bandits.simulation.job import make_job
+
+
+@component
+class _UnknownWorld(Environment):
+    """Gives only the sizes."""
+
+    arms: int = static()
+    dim: int = static()
+    per_arm: bool = static(default=False)
+
+    def draw(self, instance: None, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
+        return Draw(jnp.zeros((self.arms, self.dim)), *jnp.zeros((2, self.arms)))
+
+
+class _Shown(NamedTuple):
+    """What an agent was offered; or all agents, if they act at once."""
+
+    numbers: np.ndarray  # the round, the agent, and the index of the pull
+    features: np.ndarray
+    available: np.ndarray
+    info: dict[str, Any]
+
+
+class Policy:
+    """An algorithm that you step yourself, on arms and rewards from anywhere.
+
+    Call `choose` for an agent, and then `observe` with its reward. Others may choose in between.
+    On the same data and seed, it makes the decisions that `simulate` makes.
+
+    Args:
+        algorithm: Any algorithm, also inside `Networked`.
+        agents: The number of agents.
+        arms: The most arms in an offer. Pad a smaller one, and mask it with `available`.
+        dim: The length of an arm's features.
+        rounds: The horizon. Choosing past it is refused.
+        seed: It decides ties, the algorithm's own randomness and a network's failures.
+        everyone: Whether a round is one pull by each agent, as with `arrivals.Everyone`, or just
+            one pull. By default it is so for algorithms whose agents act at once, as DisLinUCB's.
+        per_arm: Whether to keep one model for each arm.
+        sets: All decision sets, `[sets, arms, dim]`, equally likely. It is for algorithms that
+            plan on them, such as DisBE-LUCB and DELB.
+        env: An environment whose public knowledge the agents have, in place of `per_arm` and
+            `sets`. Nothing is drawn from it.
+        dtype: As in `simulate`.
+
+    >>> import fedjax_bandits as fb, numpy as np
+    >>> policy = fb.Policy(fb.FedLinUCB(alpha=0), agents=2, arms=2, dim=2, rounds=100)
+    >>> for round in range(50):
+    ...     arm = policy.choose(round % 2, np.eye(2))
+    ...     policy.observe(round % 2, reward=[0.0, 1.0][arm])
+    >>> arm, policy.messages
+    (1, 100)
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        *,
+        agents: int,
+        arms: int,
+        dim: int,
+        rounds: int,
+        seed: int = 0,
+        everyone: bool | None = None,
+        per_arm: bool = False,
+        sets: ArrayLike | None = None,
+        env: Environment | None = None,
+        dtype: Any = None,
+    ):
+        validation.instance("algorithm", algorithm, Algorithm, "FedLinUCB()")
+        validation.count("seed", seed, minimum=0)
+        everyone = algorithm.simultaneous if everyone is None else everyone
+        validation.flag("everyone", everyone)
+        env = _environment(arms, dim, per_arm, sets, env)
+        who = arrivals.Everyone(agents) if everyone else arrivals.Uniform(agents)
+        try:
+            self._job = job = make_job(algorithm, env, who, rounds, [seed], 1, dtype)
+        except ValueError as fault:
+            hint = "; tell Policy what the agents know with sets= or env="
+            is_unknown = isinstance(env, _UnknownWorld) and "env" in str(fault)
+            raise ValueError(f"{fault}{hint * is_unknown}") from None
+        if (job.problem.arms, job.problem.dim) != (arms, dim):
+            raise ValueError(f"env has arms={job.problem.arms} and dim={job.problem.dim}")
+        with job.precision():
+            self._algorithm = prepared(algorithm)
+            seeded = programs.seed_world(job.setting, np.uint32(seed))
+            self._world = world = make_world(env, who, seeded, job.rounds)
+            self._state = jax.tree.map(jnp.copy, first_state(self._algorithm, world))
+            self._each = int(np.sum(algorithm.traffic_per_pull(world.problem).messages))
+            self._sent = jnp.zeros((), int)
+        # The algorithm's numbers are compiled in, since passing them would slow every step.
+        self._open, self._finish = (
+            jax.jit(functools.partial(step, self._algorithm, world), donate_argnums=(0, 1))
+            for step in (_open, _finish)
+        )
+        self._choose = jax.jit(functools.partial(_choose, self._algorithm, world))
+        self._pool = None if world.problem.pool is None else np.asarray(world.problem.pool.features)
+        self._round, self._chosen, self._observed = 0, 0, 0
+        self._acted: set[int] = set()  # in this round
+        self._waiting: dict[int, tuple[_Shown, int]] = {}
+        self._rewarded: dict[int, tuple[_Shown, int, float]] = {}
+
+    @property
+    def messages(self) -> int:
+        """The messages sent so far, in all directions."""
+        return int(self._sent) + self._each * self._observed
+
+    @property
+    def state(self) -> Any:
+        """A copy of the algorithm's state, laid out as in `rollout`."""
+        with self._job.precision():
+            return with_released_paths(jax.tree.map(jnp.copy, self._state))
+
+    def choose(
+        self,
+        agent: int,
+        features: ArrayLike,
+        available: ArrayLike | None = None,
+        *,
+        info: dict[str, Any] | None = None,
+    ) -> int:
+        """Return the arm that `agent` plays.
+
+        Args:
+            agent: Its index, from 0.
+            features: The arms on offer, `[arms, dim]`.
+            available: `[arms]`, true for those that may be chosen. By default, all.
+            info: The public extras that `env` would give. A pool's `"set"` is found for you.
+        """
+        problem, is_new_round = self._job.problem, len(self._acted) % self._job.problem.width == 0
+        self._check_turn(agent, is_new_round)
+        features = validation.array("features", features, arms=problem.arms, dim=problem.dim)
+        mask = np.ones(problem.arms, bool)
+        if available is not None:
+            mask = validation.arm_mask("available", available, arms=problem.arms)
+        round = self._round + is_new_round
+        pull = (round - 1) * problem.width + agent if self._at_once else self._chosen
+        numbers = np.array([round, agent, pull], np.int32)
+        shown = _Shown(numbers, features, mask, self._info(features, info))
+        with self._job.precision():
+            if is_new_round and isinstance(self._algorithm, Networked):
+                self._state, self._sent = self._open(self._state, self._sent, numbers[0])
+            arm = int(self._choose(self._state, shown))
+        if not (0 <= arm < problem.arms and mask[arm]):
+            raise ValueError(
+                f"{type(self._algorithm).__name__} chose no available arm in round {round}: a "
+                "number was not finite; rescale the features or raise the ridge (lambda)"
+            )
+        self._acted = {agent} if is_new_round else self._acted | {agent}
+        self._round, self._chosen, self._waiting[agent] = round, self._chosen + 1, (shown, arm)
+        return arm
+
+    def observe(self, agent: int, reward: float) -> None:
+        """Give `agent` the reward of its last choice. It learns, and exchanges if that is due.
+
+        Agents that act at once learn together, when the last of them has its reward.
+        """
+        validation.number("reward", reward, np.isfinite, "a finite number")
+        if agent not in self._waiting:
+            raise ValueError(
+                f"agent {agent!r} has no choice that awaits a reward; call choose first"
+            )
+        turn: Any = (*self._waiting.pop(agent), float(reward))
+        self._observed += 1
+        if self._at_once:
+            self._rewarded[agent] = turn
+            if len(self._rewarded) < self._job.problem.width:
+                return
+            each = (self._rewarded.pop(agent) for agent in sorted(self._rewarded))
+            turn = jax.tree.map(lambda *rows: np.stack(rows), *each)
+        with self._job.precision():
+            self._state, self._sent = self._finish(self._state, self._sent, *turn)
+
+    @property
+    def _at_once(self) -> bool:
+        return self._algorithm.simultaneous and self._job.problem.width > 1
+
+    def _check_turn(self, agent: int, is_new_round: bool) -> None:
+        agents = self._job.problem.agents
+        validation.count("agent", agent, minimum=0)
+        if agent >= agents:
+            raise ValueError(f"agent must be below agents={agents}, got {agent}")
+        if agent in self._waiting or (is_new_round and self._at_once and self._waiting):
+            late = agent if agent in self._waiting else min(self._waiting)
+            raise ValueError(
+                f"agent {late} still awaits the reward of its last choice; call observe"
+            )
+        if not is_new_round and agent in self._acted:
+            raise ValueError(
+                f"agent {agent} has acted in round {self._round}, and others have not; if a round "
+                "is one pull, give Policy everyone=False"
+            )
+        if is_new_round and self._round == self._job.rounds:
+            raise ValueError(f"all of rounds={self._job.rounds} have been played")
+
+    def _info(self, features: np.ndarray, given: dict[str, Any] | None) -> dict:
+        info, problem = dict(given or {}), self._job.problem
+        if "set" in problem.info and "set" not in info and self._pool is not None:
+            gaps = np.abs(self._pool - features).max(axis=(1, 2))
+            if gaps.min() > 1e-5 * np.abs(features).max():
+                raise ValueError("features must be one of the decision sets that Policy was given")
+            info["set"] = gaps.argmin()
+        if info.keys() != set(problem.info):
+            raise ValueError(f"info must hold {list(problem.info)}, as env gives, got {list(info)}")
+        layouts = zip(problem.info, problem.info_layout, strict=True)
+        return {key: np.asarray(info[key], like.dtype).reshape(like.shape) for key, like in layouts}
+
+
+def _environment(arms: int, dim: int, per_arm: bool, sets: Any, env: Any) -> Environment:
+    validation.count("arms", arms)
+    validation.count("dim", dim)
+    validation.flag("per_arm", per_arm)
+    if env is not None:
+        if per_arm or sets is not None:
+            raise ValueError("env already says what per_arm and sets would; give one or the others")
+        return env
+    if sets is None:
+        return _UnknownWorld(arms, dim, per_arm)
+    sets = validation.array("sets", sets, sets=None, arms=arms, dim=dim)
+    theta = np.zeros((arms, dim) if per_arm else dim)
+    return Pool.from_arrays(sets, theta, theta_per="arm" if per_arm else None)
+
+
+def _offer(world: World, shown: _Shown) -> Offer:
+    round, agent, pull = shown.numbers
+    bits, key = random.bits(world.keys.choices, pull), key_of_pull(world.keys.choices, pull)
+    features, info = in_working_precision((shown.features, shown.info))
+    return Offer(round, agent, features, jnp.asarray(shown.available), bits, key, info)
+
+
+def _offers(world: World, shown: _Shown) -> Offer:
+    """Return those of a round whose agents act at once."""
+    offers = jax.vmap(functools.partial(_offer, world))(shown)
+    return offers._replace(round=offers.round[0])
+
+
+def _open(algorithm: Algorithm, world: World, state: Any, sent: Array, round: Array) -> Any:
+    state, delivered = open_round(algorithm, world.problem, state, round)
+    return state, sent + delivered
+
+
+def _choose(algorithm: Algorithm, world: World, state: Any, shown: _Shown) -> Array:
+    problem = world.problem
+    if not algorithm.simultaneous:
+        return algorithm.choose(problem, state, _offer(world, shown))
+    # The others' offers are not known yet. Each is shown this one, and only one choice is kept.
+    place = shown.numbers[1] * (problem.width > 1)
+    steps = (jnp.arange(problem.width, dtype=jnp.int32) - place)[:, None] * np.int32([0, 1, 1])
+    everyone = stack(shown, problem.width)._replace(numbers=shown.numbers + steps)
+    return algorithm.choose(problem, state, _offers(world, everyone))[place]
+
+
+def _finish(
+    algorithm: Algorithm,
+    world: World,
+    state: Any,
+    sent: Array,
+    shown: _Shown,
+    arm: Any,
+    reward: Any,
+) -> Any:
+    if algorithm.simultaneous and world.problem.width == 1:
+        shown, arm, reward = stack((shown, arm, reward), 1)
+    offer = (_offers if algorithm.simultaneous else _offer)(world, shown)
+    rewards = jnp.broadcast_to(jnp.asarray(reward, float)[..., None], offer.available.shape)
+    pull = make_pull(offer, jnp.ones(jnp.shape(arm), bool), jnp.int32(arm), rewards)
+    state, exchanged = finish_turn(algorithm, world.problem, state, pull)
+    return state, sent + exchanged

@@ -1,0 +1,69 @@
+"""A finished study as a labelled dataset."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fedjax_bandits.engine.totals import traffic_curves
+from fedjax_bandits.results.dataset import along, build_dataset
+from fedjax_bandits.results.settings import strict_json
+from fedjax_bandits.simulation.job import Job
+from fedjax_bandits.simulation.study import Study
+from fedjax_bandits.simulation.sweeps import problem_values, swept_values
+from fedjax_bandits.simulation.work import TRACKED, Work
+
+
+def result_of(study: Study, works: list[Work], settings: list[dict[str, Any]]) -> xr.Dataset:
+    machines = [machine for work in works for machine in work.machines]
+    results = [_dataset(*own, machines) for own in zip(study.jobs, works, settings, strict=True)]
+    for axis, parts in reversed(study.swept.items()):
+        rows = [results[first:][: len(parts)] for first in range(0, len(results), len(parts))]
+        values = problem_values(parts)
+        results = [along(axis, dict(zip(parts, row, strict=True)), values) for row in rows]
+    if not study.swept:
+        return results[0]
+    return results[0].assign_attrs(settings=strict_json(study.settings(settings)))
+
+
+def _dataset(
+    job: Job, work: Work, settings: dict[str, Any], machines: list[dict[str, Any]]
+) -> xr.Dataset:
+    figures = {name: job.by_entry(_recorded(job, work, name)) for name in work.figures}
+    curves = {name: figures[name] for name in ("reward", "pulls", "lost", "failed_round")}
+    # A parallel prefix sum can dip by a rounding error, and regret must never fall.
+    curves["regret"] = np.maximum.accumulate(figures["regret"], axis=-1)
+    curves["rounding_risk"] = figures["risk"]
+    curves |= traffic_curves(figures["sent"], figures["per_pull"], figures["pulls"])
+    versions = [machine["versions"] for machine in machines]
+    return build_dataset(
+        labels=list(map(str, job.algorithms)),
+        families=[str(getattr(label, "family", label)) for label in job.algorithms],
+        seeds=job.seeds,
+        rounds=job.record,
+        curves=curves,
+        failed=figures["failed_round"] > 0,
+        swept=swept_values(job.algorithms),
+        settings=settings,
+        device=_each_once(machine["device"] for machine in machines),
+        dtype=job.dtype,
+        agents=job.problem.agents,
+        versions={name: _each_once(own.get(name) for own in versions) for name in versions[-1]},
+        tracked={
+            name: (v.axes, figures[TRACKED + name]) for name, v in job.track.variables.items()
+        },
+    )
+
+
+def _recorded(job: Job, work: Work, name: str) -> np.ndarray:
+    """Return a figure with its sums added up, at the rounds that the job records."""
+    rows, figure = work.figures[name], work.layout[name]
+    rows = rows.cumsum(axis=1) if figure.is_sum else rows
+    has_spares = figure.by_record and len(work.kept) > len(job.record)
+    return rows[:, np.searchsorted(work.kept, job.record)] if has_spares else rows
+
+
+def _each_once(names: Iterable[str | None]) -> str:
+    """A resumed job may have run on several machines."""
+    return ", then ".join(dict.fromkeys(filter(None, names)))

@@ -1,0 +1,149 @@
+"""What `track=` asks for, checked against a job before anything is compiled."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fedjax_bandits import validation
+from fedjax_bandits.engine import metrics
+from fedjax_bandits.engine.setting import check_traceable
+from fedjax_bandits.protocols import Algorithm, Metric, Problem, Traffic, reads_state
+from fedjax_bandits.results.names import RESERVED
+from fedjax_bandits.simulation import programs
+from fedjax_bandits.simulation.sweeps import group_alike
+
+ARMS, MESSAGES = "arms", "agent_messages"
+_METRICS = (metrics.AgentRegret, metrics.AgentPulls, metrics.AgentMessages, metrics.EstimateError)
+_BUILT_IN: dict[str, Metric | None] = {kind().name: kind() for kind in _METRICS} | {ARMS: None}
+
+
+class Variable(NamedTuple):
+    """A tracked variable, as one run has it at one recorded round."""
+
+    axes: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: type
+    is_sum: bool  # over the pulls so far
+
+
+@dataclasses.dataclass(frozen=True)
+class Tracking:
+    asked: dict[str, str | Metric]  # by variable
+    variables: dict[str, Variable]
+
+    @functools.cached_property
+    def of_pulls(self) -> tuple[Metric, ...]:
+        return tuple(metric for metric in self._metrics if not reads_state(metric))
+
+    @functools.cached_property
+    def of_state(self) -> tuple[Metric, ...]:
+        return tuple(filter(reads_state, self._metrics))
+
+    @property
+    def numbers(self) -> int:
+        """Count them in one run's record of one round."""
+        return sum(math.prod(variable.shape) for variable in self.variables.values())
+
+    @property
+    def _metrics(self) -> list[Metric]:
+        found = (_BUILT_IN[item] if isinstance(item, str) else item for item in self.asked.values())
+        return [metric for metric in found if metric is not None]
+
+
+def tracking(
+    track: Any, algorithms: Mapping[str, Algorithm], setting: programs.Setting, problem: Problem
+) -> Tracking:
+    asked = named(track)
+    request, variables = Tracking(asked, {}), {}
+    alike = {labels[0]: algorithms[labels[0]] for labels in group_alike(dict(algorithms))}
+    if MESSAGES in asked:
+        _check_senders(alike, problem)
+    if ARMS in asked:
+        variables[ARMS] = Variable(("slot",), (problem.width,), np.int64, is_sum=False)
+    for metric in request.of_pulls:
+        sums = _shapes(metric, "", programs.sample_sums, setting, metric)
+        variables[metric.name] = _variable(metric, sums.shape[1:], sums.dtype)
+    for metric in request.of_state:
+        sample = functools.partial(programs.sample_reading, rounds=problem.rounds)
+        shapes = {
+            label: _shapes(metric, f" for {label}", sample, setting, metric, algorithm).shape
+            for label, algorithm in alike.items()
+        }
+        if len(set(shapes.values())) > 1:
+            raise ValueError(f"track: {metric.name} must have one shape for all, but has {shapes}")
+        variables[metric.name] = _variable(metric, shapes.popitem()[1], np.float64)
+    _check_axes(variables, problem)
+    return Tracking(asked, {name: variables[name] for name in asked})
+
+
+def named(track: Any) -> dict[str, str | Metric]:
+    """Return each item of `track` by the name of its variable."""
+    is_list = isinstance(track, Iterable) and not isinstance(track, str)
+    asked: dict[str, str | Metric] = {}
+    for item in track if is_list else [] if track is None else [track]:
+        if isinstance(item, str):
+            validation.one_of("each name in track", item, _BUILT_IN)
+        else:
+            _check_metric(item)
+        name = item if isinstance(item, str) else item.name
+        if asked.setdefault(name, item) != item:
+            raise ValueError(f"track holds two metrics named {name}; give one another name")
+    return asked
+
+
+def _check_metric(metric: Any) -> None:
+    validation.instance("each item of track", metric, Metric, "a Metric, or the name 'arms'")
+    check_traceable(metric)
+    kind, name = type(metric), metric.name
+    if reads_state(metric) == (kind.of_pull is not Metric.of_pull):
+        raise ValueError(f"track: {kind.__name__} must have either of_pull or of_state")
+    if not str(name).isidentifier() or name in (*RESERVED, *_BUILT_IN):
+        raise ValueError(f"track: {kind.__name__} cannot be named {name!r}; give it another name")
+
+
+def _check_senders(algorithms: Mapping[str, Algorithm], problem: Problem) -> None:
+    for label, algorithm in algorithms.items():
+        inner = getattr(algorithm, "algorithm", algorithm)
+        is_silent = type(inner).communicate is Algorithm.communicate
+        senders = functools.partial(algorithm.messages_by_agent, problem, np.int32(0))
+        if not is_silent and jax.eval_shape(lambda: senders(Traffic.of())) is None:  # noqa: B023
+            raise ValueError(
+                f"track: cannot give {MESSAGES} for {label}, since its communicate does not say "
+                "which agents send; write messages_by_agent, or make it Federated"
+            )
+
+
+def _shapes(metric: Metric, place: str, sample: Any, *arguments: Any) -> Any:
+    try:
+        with jax.disable_jit(False):
+            return jax.eval_shape(lambda *given: sample(*given), *arguments)[metric.name]
+    except (ValueError, AttributeError, KeyError, TypeError, IndexError) as error:
+        raise ValueError(f"track: cannot give {metric.name}{place}: {error}") from error
+
+
+def _variable(metric: Metric, shape: tuple[int, ...], dtype: Any) -> Variable:
+    axes = (metric.axes,) if isinstance(metric.axes, str) else tuple(metric.axes)
+    if len(axes) != len(shape) or isinstance(metric.axes, str):
+        raise ValueError(
+            f"track: {metric.name} has shape {shape}, so its axes must be a tuple of {len(shape)} "
+            f"names, not {metric.axes!r}"
+        )
+    kind = np.float64 if np.issubdtype(dtype, np.floating) else np.int64
+    return Variable(axes, shape, kind, is_sum=not reads_state(metric))
+
+
+def _check_axes(variables: dict[str, Variable], problem: Problem) -> None:
+    sizes = {"agent": problem.agents}
+    for name, variable in variables.items():
+        for axis, size in zip(variable.axes, variable.shape, strict=True):
+            if axis in (*RESERVED, *variables) or variable.axes.count(axis) > 1:
+                raise ValueError(f"track: {name} cannot call an axis {axis!r}, which is taken")
+            if sizes.setdefault(axis, size) != size:
+                raise ValueError(
+                    f"track: the axis {axis} has {sizes[axis]} entries, but {size} in {name}"
+                )
