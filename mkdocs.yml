@@ -19,6 +19,7 @@ nav:
       - algorithms.md
       - networks.md
       - results.md
+      - studies.md
       - data.md
       - experiments.md
       - extending.md

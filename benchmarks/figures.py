@@ -1,5 +1,7 @@
 """The kinds of figure that a target can bound. Each function returns how to measure one."""
 
+import functools
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -59,6 +61,17 @@ def most_steps(job: Job) -> Figure:
 
 def compiles_for_other_numbers(job: Job) -> Figure:
     return lambda bench: _call(bench, job, "run", scale=1.25)["compiles"]
+
+
+def step_microseconds(job: Job, side: int) -> Figure:
+    """Time a step from a Python loop: `Policy`'s for side 0, and plain NumPy's for side 1."""
+    return lambda bench: _steps(bench, job)[side]
+
+
+@functools.cache
+def _steps(bench: Bench, job: Job) -> list[float]:
+    turns = (_call(bench, job, "step_microseconds")["result"] for _ in range(bench.repeats))
+    return list(map(statistics.median, zip(*turns, strict=True)))
 
 
 def _call(bench: Bench, job: Job, function: str, **change: Any) -> Row:

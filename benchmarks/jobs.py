@@ -23,7 +23,9 @@ class Job:
     # Only this package and its release 1 read these two.
     alpha: float = ALPHA
     scale: float = 1.0  # changes every number of the job, but no size
-    delay: int = 0  # in both directions; release 1 cannot read this one
+    # Release 1 cannot read these.
+    delay: int = 0  # in both directions
+    track: str = ""
 
     @property
     def synchronous(self) -> bool:

@@ -14,6 +14,7 @@ warnings.filterwarnings("ignore", ".*were clipped", RuntimeWarning)
 
 def run(job: Job) -> np.ndarray:
     sizes = {"rounds": job.rounds, "seeds": job.seeds, "dtype": job.dtype}
+    sizes |= {"track": [job.track]} if job.track else {}
     final = fb.simulate(*_parts(job), **sizes, progress=False).isel(round=-1)
     return np.stack([final["regret"], final["messages"].sum("direction")], axis=-1)
 
@@ -30,6 +31,12 @@ def steps(job: Job) -> np.ndarray:
     with made.precision():
         Runner(made, work, None, None, lambda _: None).run(meanwhile=lambda: None)
     return work.figures["steps"]
+
+
+def step_microseconds(job: Job) -> np.ndarray:
+    from benchmarks import stepping  # release 1 has no `Policy`
+
+    return stepping.microseconds(job)
 
 
 def _parts(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:

@@ -54,6 +54,7 @@ def _growth(name: str, job: Job, **change: int) -> list[Target]:
 
 
 _LONG = Job(seeds=4)  # few seeds, since it also runs for 300,000 rounds
+_STEPPED = Job(rounds=5_000, seeds=1)
 _WIDE = Job(dim=80, rounds=5_000, seeds=4)
 _FIGURE_3_FLOAT32 = Side(OURS, replace(FIGURE_3, dtype="float32"))
 _TWO = None if cores() == 2 else 2  # where two are all, the usual process serves
@@ -87,6 +88,11 @@ TARGETS = [
     ),
     _speed("Figure 3", FIGURE_3, NUMBA, 1.2),
     _speed("Figure 3", FIGURE_3, RELEASE_1, 1.3),
+    Target(
+        "Figure 3, tracking regret by agent: time against tracking nothing",
+        f.time_ratio(Side(OURS, replace(FIGURE_3, track="agent_regret")), Side(OURS, FIGURE_3)),
+        at_most=1.15,
+    ),
     Target("Figure 3: peak megabytes", f.peak_megabytes(FIGURE_3), at_most=1500),
     Target(
         "Figure 3: compiles for other numbers", f.compiles_for_other_numbers(FIGURE_3), at_most=0
@@ -123,6 +129,8 @@ TARGETS = [
         )
         for name, share in {"new horizon": 0.2, "more seeds": 0.2, "fourth algorithm": 0.5}.items()
     ),
+    Target("A step of Policy: microseconds", f.step_microseconds(_STEPPED, 0)),
+    Target("A step of plain NumPy: microseconds", f.step_microseconds(_STEPPED, 1)),
     Target("make run, uncached: seconds", f.wait(make_run, "uncached"), at_most=90),
     Target("make run, again: seconds", f.wait(make_run, "again"), at_most=30),
 ]

@@ -41,7 +41,10 @@ Seeds = Annotated[int | None, typer.Option(help="Run this many seeds instead.")]
 Dtype = Annotated[str | None, typer.Option(help="float64 (the default, except on TPU) or float32.")]
 Checkpoint = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Keep unfinished work here, and not hidden in --out."),
+    typer.Option(
+        metavar="DIR",
+        help="Keep the work here. A job with more seeds, algorithms or rounds adds to it.",
+    ),
 ]
 MemoryLimit = Annotated[
     float | None,
@@ -116,13 +119,22 @@ def run(
     overwrite: Overwrite = False,
     distributed: Distributed = False,
     memory_limit: MemoryLimit = None,
+    imports: Annotated[
+        list[str] | None,
+        typer.Option("--import", metavar="MODULE", help="Let the file name this module's classes."),
+    ] = None,
+    first_seed: Annotated[
+        int | None, typer.Option(help="Count the seeds from here, for a result to merge.")
+    ] = None,
 ) -> None:
     """Run an experiment file."""
     with _plain_errors(), _one_voice(distributed):
         from fedjax_bandits.experiments.experiment_file import read_experiment
         from fedjax_bandits.experiments.folder import Folder
 
-        experiment = read_experiment(file, rounds=rounds, seeds=seeds, dtype=dtype)
+        experiment = read_experiment(
+            file, imports or (), first_seed, rounds=rounds, seeds=seeds, dtype=dtype
+        )
         settings, endings = experiment.settings(), experiment.file_endings()
         folder = Folder(out.expanduser(), file.stem, settings, endings, overwrite)
         _fill(
@@ -153,6 +165,7 @@ def summary(
         import pandas as pd
 
         from fedjax_bandits.experiments.folder import writing
+        from fedjax_bandits.experiments.summary_file import flattened
 
         if at_equal is not None and baseline is None:
             raise ValueError("--at-equal needs --baseline")
@@ -162,6 +175,8 @@ def summary(
             else fb.compare(fb.load(file), baseline, at_equal=at_equal)
             for file in _result_files(results)
         }
+        if len({tuple(table.index.names) for table in tables.values()}) > 1:
+            tables = {name: flattened(table) for name, table in tables.items()}
         table = pd.concat(tables, names=["result"])
         table = table.droplevel("result") if len(tables) == 1 else table
         if out is not None:
@@ -173,13 +188,35 @@ def summary(
 
 
 @app.command()
+def merge(
+    results: Annotated[list[Path], typer.Argument(help="Saved results, or folders of them.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .nc file to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Join saved results that differ in seeds or in algorithms."""
+    with _plain_errors():
+        from fedjax_bandits.experiments.folder import writing
+
+        if out.suffix != ".nc":
+            raise ValueError(f"--out must name a .nc file, got {out}")
+        _require_free([out], overwrite)
+        files = _result_files(results)
+        print(*(f"Result {number}: {file}" for number, file in enumerate(files, 1)), sep="\n")
+        merged = fb.merge(files)
+        with writing(out):
+            fb.save(merged, out, overwrite=overwrite)
+        _print_table(fb.summary(merged))
+        _print_files("Wrote", [out])
+
+
+@app.command()
 def plot(
     results: Annotated[list[Path], typer.Argument(help="Saved results, or folders of them.")],
     y: Annotated[
-        str | None, typer.Option(help="regret, reward, messages, scalars or bits.")
+        str | None, typer.Option(help="regret, reward, messages, scalars, bits, or a tracked name.")
     ] = None,
     x: Annotated[
-        str, typer.Option(help="round or pulls; or messages, scalars or bits for the trade-off.")
+        str, typer.Option(help="round or pulls; messages, scalars or bits; or a swept setting.")
     ] = "round",
     per: Annotated[str | None, typer.Option(help="Divide by each round, pull or agent.")] = None,
     error: Annotated[str, typer.Option(help="What the bands span: se, sd or none.")] = "se",
@@ -188,6 +225,7 @@ def plot(
         typer.Option(help="A .png, .pdf or .svg file, or a folder. By default, the result's."),
     ] = None,
     overwrite: Overwrite = False,
+    width: Annotated[str | None, typer.Option(help="column or page, for a paper.")] = None,
 ) -> None:
     """Draw saved results."""
     with _plain_errors():
@@ -199,7 +237,12 @@ def plot(
         figures = {}
         for file in _result_files(results):
             figure = fb.plot(
-                fb.load(file), y, x=x, per=per, error=None if error == "none" else error
+                fb.load(file),
+                y,
+                x=x,
+                per=per,
+                error=None if error == "none" else error,
+                width=width,
             )
             names = [f"{file.stem}_{axes}{suffix}" for suffix in FIGURE_SUFFIXES]
             for path in [out] if out and one_file else [(out or file.parent) / n for n in names]:
@@ -226,7 +269,7 @@ def _fill(
     if options["memory_limit"] is not None:
         validation.positive("--memory-limit", options["memory_limit"])
     checkpoints = checkpoints and checkpoints.expanduser()
-    unfinished = Unfinished(folder.hidden, folder.name, folder.digest)
+    unfinished = Unfinished(folder.hidden, folder.name, folder.digest, "code" in folder.settings)
 
     def simulate(name: str, *setting: Any, **sizes: Any) -> Any:
         def call(checkpoint: Path) -> Any:

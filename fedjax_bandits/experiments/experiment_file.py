@@ -1,8 +1,10 @@
 """Experiment files: one call of `simulate`, written as TOML."""
 
 import dataclasses
+import inspect
+import itertools
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,13 @@ import fedjax_bandits as fb
 from fedjax_bandits import validation
 from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.experiments import parts
+from fedjax_bandits.experiments.imports import import_modules
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
+from fedjax_bandits.fingerprints import code_of
 from fedjax_bandits.protocols.link import WAYS
-from fedjax_bandits.simulation.job import Job, make_job
+from fedjax_bandits.results.names import PROBLEM_AXES
+from fedjax_bandits.simulation.job import Job
+from fedjax_bandits.simulation.study import Study, make_study
 
 _NETWORK = (*WAYS, "buffer")
 
@@ -26,6 +32,10 @@ class _Contents(pydantic.BaseModel, extra="forbid", strict=True):
     seeds: int | list[int] = pydantic.Field(20, description="an integer or a list of integers")
     record: int | list[int] = pydantic.Field(200, description="an integer or a list of integers")
     dtype: str | None = pydantic.Field(None, description='"float64" or "float32"')
+    track: list[str | dict[str, Any]] = pydantic.Field(
+        [], description='a list such as ["agent_regret"]'
+    )
+    triangular: bool = pydantic.Field(False, description="true or false")
     baseline: str | None = pydantic.Field(None, description="an algorithm's label, in quotes")
     env: dict[str, Any] = pydantic.Field(description="one table, [env]")
     arrivals: dict[str, Any] = pydantic.Field(description="one table, [arrivals]")
@@ -38,45 +48,71 @@ class _Contents(pydantic.BaseModel, extra="forbid", strict=True):
 class Experiment:
     """A checked file. `baseline` is the entry that the others are compared with, if any."""
 
-    job: Job
+    study: Study
     baseline: str | None
+    code: str | None  # a digest of the user's classes, so that an edit counts as a new setting
 
     @property
-    def has_sweep(self) -> bool:
-        return any(hasattr(label, "family") for label in self.job.algorithms)
+    def job(self) -> Job:
+        return self.study.jobs[0]
 
     def settings(self) -> dict[str, Any]:
-        with self.job.precision():
-            return self.job.settings() | {"baseline": self.baseline}
+        code = {"code": self.code} if self.code else {}
+        return self.study.settings() | {"baseline": self.baseline} | code
 
     def file_endings(self) -> list[str]:
         """Return what follows the experiment's name in each file that `run`'s outputs become."""
-        trade_off = ["_trade-off.png", "_trade-off.pdf"] * self.has_sweep
-        comparison = ["_comparison.csv"] * (self.baseline is not None)
-        return [".nc", ".png", ".pdf", *trade_off, *comparison]
+        stems = [f"_{key}" if key else "" for key in self._figures]
+        tables = ["_comparison.csv"] * (self.baseline is not None)
+        tables += ["_problems.csv"] * bool(self.study.swept)
+        return [".nc", *(stem + suffix for stem in stems for suffix in (".png", ".pdf")), *tables]
 
     def run(self, simulate: Simulate) -> Outputs:
         job = self.job
-        sizes: dict[str, Any] = {"rounds": job.rounds, "seeds": job.seeds, "record": job.record}
-        result = simulate("", job.algorithms, job.env, job.arrivals, **sizes)
-        figures, tables = {"": fb.plot(result)}, {}
-        if self.has_sweep:
-            figures["trade-off"] = fb.plot(result, x="messages")
+        options: dict[str, Any] = {"rounds": job.rounds, "seeds": job.seeds, "record": job.record}
+        options |= {
+            "track": job.track.asked.values(),
+            "triangular": job.setting.counting.triangular,
+        }
+        problems: Any = (self.study.swept.get(axis, getattr(job, axis)) for axis in PROBLEM_AXES)
+        result = simulate("", job.algorithms, *problems, **options)
+        figures = {key: fb.plot(result, **axes) for key, axes in self._figures.items()}
+        tables = {"problems": fb.summary(result)} if self.study.swept else {}
         if self.baseline is not None:
             tables["comparison"] = fb.compare(result, self.baseline)
         return Outputs({"": result}, figures, tables)
 
+    @property
+    def _figures(self) -> dict[str, dict[str, Any]]:
+        """The arguments of `plot` for each figure, by its key."""
+        figures: dict[str, dict[str, Any]] = {"": {}}
+        if any(hasattr(label, "family") for label in self.job.algorithms):
+            figures["trade-off"] = {"x": "messages"}
+        for axis, labels in self.study.swept.items():
+            name = next(iter(next(iter(labels)).values))  # type: ignore[attr-defined]
+            figures[f"by-{axis}"] = {"x": f"{axis}.{name}"}
+        variables = self.job.track.variables.items()
+        return figures | {name: {"y": name} for name, one in variables if len(one.axes) < 2}
 
-def read_experiment(path: Path, **overrides: Any) -> Experiment:
+
+def read_experiment(
+    path: Path, imports: Iterable[str] = (), first_seed: int | None = None, **overrides: Any
+) -> Experiment:
     """Read and check a file. `overrides` that are not `None` replace its top-level keys."""
     raw = path.read_bytes()
     with parts.located(f"{path} is not TOML in UTF-8"):
         document = tomllib.loads(raw.decode("utf-8-sig"))
+    builder = parts.Builder(path.parent, modules=import_modules(imports, path.parent))
     with parts.located(str(path)):
         contents = _check_top_level(
             document | {k: v for k, v in overrides.items() if v is not None}
         )
-        return _build(contents, parts.Builder(path.parent))
+        if first_seed is not None:
+            validation.count("--first-seed", first_seed, minimum=0)
+            if not isinstance(contents.seeds, int):
+                raise ValueError("--first-seed needs a count of seeds, not a list; add --seeds")
+            contents.seeds = list(range(first_seed, first_seed + contents.seeds))
+        return _build(contents, builder)
 
 
 def _check_top_level(document: dict[str, Any]) -> _Contents:
@@ -99,20 +135,22 @@ def _build(contents: _Contents, builder: parts.Builder) -> Experiment:
     rounds = contents.rounds
     validation.count("rounds", rounds)
     builder = dataclasses.replace(builder, sizes={"rounds": rounds})
-    env = builder.build("env", contents.env, parts.environments())
-    if hasattr(env, "agents"):
-        builder = dataclasses.replace(builder, sizes={"agents": env.agents})
-    arrivals = builder.build("arrivals", contents.arrivals, parts.arrivals())
-    problem = check_setting({}, env, arrivals, rounds)
+    env = _swept("env", contents.env, fb.Environment, builder)
+    envs = _each(env)
+    if hasattr(envs[0], "agents"):
+        builder = dataclasses.replace(builder, sizes={"agents": _common(x.agents for x in envs)})
+    arrivals = _swept("arrivals", contents.arrivals, fb.Arrivals, builder)
+    settings = [(check_setting({}, e, a, rounds), a) for e in envs for a in _each(arrivals)]
+    problems = [problem for problem, _ in settings]
 
     algorithms: dict[str, fb.Algorithm] = {}
     for label, table in contents.algorithms.items():
-        entries = _entries(label, table, builder, problem)
+        entries = _entries(label, table, builder, problems)
         if repeated := entries.keys() & algorithms.keys():
             raise ValueError(f"algorithms.{label}: another entry is labelled {repeated.pop()!r}")
         with parts.located(f"algorithms.{label}"):
-            for algorithm in entries.values():
-                algorithm.check(problem, arrivals)
+            for algorithm, setting in itertools.product(entries.values(), settings):
+                algorithm.check(*setting)
         algorithms |= entries
     if (baseline := contents.baseline) is not None:
         if baseline not in algorithms:
@@ -120,12 +158,42 @@ def _build(contents: _Contents, builder: parts.Builder) -> Experiment:
             raise ValueError(f"baseline: no entry is labelled {baseline!r}; {advice}")
         if len(algorithms) == 1:
             raise ValueError("baseline: there is no other algorithm to compare with it")
-    sizes = (rounds, contents.seeds, contents.record, contents.dtype)
-    return Experiment(make_job(algorithms, env, arrivals, *sizes), baseline)
+    metrics, own = builder.constructors(fb.Metric), dataclasses.replace(builder, sizes={})
+    track = [
+        item if isinstance(item, str) else own.build(f"track[{index}]", item, metrics)
+        for index, item in enumerate(contents.track)
+    ]
+    options = contents.model_dump(include={"rounds", "seeds", "record", "dtype", "triangular"})
+    study = make_study(algorithms, env, arrivals, **options, track=track)
+    code = code_of(algorithms, env, arrivals, track) if builder.modules else None
+    return Experiment(study, baseline, code)
+
+
+def _swept(place: str, table: dict[str, Any], kind: type, builder: parts.Builder) -> Any:
+    """Build the environment or the arrivals, or a dict of them if the table has a sweep."""
+    table, constructors = dict(table), builder.constructors(kind)
+    if (grid := table.pop("sweep", None)) is None:
+        return builder.build(place, table, constructors, "sweep")
+    with parts.located(f"{place}.sweep"):
+        axes = _grid(grid)
+    # A swept setting need not be given twice.
+    first = {k: v[0] for k, v in axes.items() if "." not in k and isinstance(v, list) and v}
+    part = builder.build(place, first | table, constructors)
+    with parts.located(f"{place}.sweep"):
+        return fb.sweep(part, **axes)
+
+
+def _each(part: Any) -> list[Any]:
+    return list(part.values()) if isinstance(part, dict) else [part]
+
+
+def _common(sizes: Iterable[int]) -> int | None:
+    distinct = set(sizes)
+    return distinct.pop() if len(distinct) == 1 else None
 
 
 def _entries(
-    label: str, table: dict[str, Any], builder: parts.Builder, problem: fb.Problem
+    label: str, table: dict[str, Any], builder: parts.Builder, problems: list[fb.Problem]
 ) -> dict[str, fb.Algorithm]:
     """Build one table of `algorithms`: one entry, or one for each point of its sweep."""
     place = f"algorithms.{label}"
@@ -133,33 +201,41 @@ def _entries(
     grid = table.pop("sweep", None)
     if strays := sorted(table.keys() & _Contents.model_fields.keys() - {"rounds"}):
         raise ValueError(f"{place}.{strays[0]}: this key belongs above the first table")
-    algorithm = _algorithm(place, table, builder, problem)
+    algorithm = _algorithm(place, table, builder, problems)
     if grid is None:
         return {label: algorithm}
     with parts.located(f"{place}.sweep"):
-        if not isinstance(grid, dict):
-            raise ValueError(f"give a table such as {{ alpha = [0.5, 1, 2] }}, not {grid!r}")
-        return fb.sweep(algorithm, label, **dict(_grid_axes(grid)))
+        return fb.sweep(algorithm, label, **_grid(grid))
 
 
 def _algorithm(
-    place: str, table: dict[str, Any], builder: parts.Builder, problem: fb.Problem
+    place: str, table: dict[str, Any], builder: parts.Builder, problems: list[fb.Problem]
 ) -> fb.Algorithm:
     """Build an algorithm, inside `Networked` if its table names a link."""
-    constructors = parts.algorithms()
-    cls: Any = constructors[parts.type_of(place, table, constructors).partition(".")[0]]
+    constructors = builder.constructors(fb.Algorithm)
+    name = parts.type_of(place, table, constructors)
+    cls: Any = constructors.get(name.rpartition(".")[0], constructors[name])  # that of a preset
     if cls is fb.Networked and isinstance(table.get("algorithm"), dict):
-        inner = _algorithm(f"{place}.algorithm", table["algorithm"], builder, problem)
+        inner = _algorithm(f"{place}.algorithm", table["algorithm"], builder, problems)
         return builder.build(place, table | {"algorithm": inner}, constructors, "sweep")
-    if cls is not fb.Networked and (network := {k: v for k, v in table.items() if k in _NETWORK}):
+    own_settings = inspect.signature(constructors[name]).parameters
+    if network := {k: v for k, v in table.items() if k in _NETWORK and k not in own_settings}:
         own = {key: value for key, value in table.items() if key not in network}
-        network |= {"type": "Networked", "algorithm": _algorithm(place, own, builder, problem)}
+        network |= {"type": "Networked", "algorithm": _algorithm(place, own, builder, problems)}
         return builder.build(place, network, constructors)
-    sizes = {name: getattr(problem, name) for name in ("agents", "arms", "dim", "rounds")}
-    if not cls.simultaneous:  # where agents act in turn, the papers count each pull as a round
-        sizes["rounds"] *= problem.width
+    sizes = {
+        size: _common(getattr(x, size) for x in problems) for size in ("agents", "arms", "dim")
+    }
+    # Where agents act in turn, the papers count each pull as a round.
+    sizes["rounds"] = _common(x.rounds * (1 if cls.simultaneous else x.width) for x in problems)
     builder = dataclasses.replace(builder, sizes=sizes)
     return builder.build(place, table, constructors, "sweep", *_NETWORK)
+
+
+def _grid(grid: Any) -> dict[str, Any]:
+    if not isinstance(grid, dict):
+        raise ValueError(f"give a table such as {{ alpha = [0.5, 1, 2] }}, not {grid!r}")
+    return dict(_grid_axes(grid))
 
 
 def _grid_axes(grid: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

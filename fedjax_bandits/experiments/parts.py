@@ -1,7 +1,8 @@
-"""Building the built-in algorithms, environments and arrivals from an experiment file's tables.
+"""Building algorithms, environments and arrivals from an experiment file's tables.
 
 A table names a constructor with its key `type`, and its other keys are the arguments. Names and
-arguments come from the package's exports and their signatures. Nothing else can be called.
+arguments come from the package's exports, and from the components of modules that the user has
+imported. Nothing else can be called.
 """
 
 import contextlib
@@ -22,30 +23,14 @@ from fedjax_bandits.protocols.link import WAYS
 Constructors = Mapping[str, Callable[..., Any]]
 
 
-def algorithms() -> Constructors:
-    return _exported(fb, lambda cls: issubclass(cls, fb.Algorithm))
-
-
-def environments() -> Constructors:
-    return _exported(fb.envs, lambda cls: issubclass(cls, fb.Environment))
-
-
-def arrivals() -> Constructors:
-    return _exported(fb.arrivals, lambda cls: issubclass(cls, fb.Arrivals))
-
-
-def links() -> Constructors:
-    return _exported(fb.links, lambda cls: issubclass(cls, fb.Link))
-
-
-def nested_parts() -> Constructors:
-    """Return what may stand as an argument: radii, upload rules, servers, schedules and arrays."""
-    not_settings = (fb.Algorithm, fb.Problem, fb.DecisionPool, fb.Moment)
-    return {
-        **_exported(fb, lambda cls: not issubclass(cls, not_settings)),
-        **schedules.constructors(),
-        "array": _load_array,
-    }
+_HOMES: dict[type, ModuleType] = {
+    fb.Algorithm: fb,
+    fb.Environment: fb.envs,
+    fb.Arrivals: fb.arrivals,
+    fb.Link: fb.links,
+    fb.Metric: fb,
+}
+_NOT_SETTINGS = (fb.Algorithm, fb.Problem, fb.DecisionPool, fb.Moment)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,11 +39,22 @@ class Builder:
 
     Attributes:
         folder: What a `path` is relative to.
-        sizes: Values for required arguments that a table leaves out, such as `agents`.
+        sizes: Values for required arguments that a table leaves out, such as `agents`. None
+            stands for one that varies over a sweep.
+        modules: The user's, by name.
     """
 
     folder: Path
-    sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    sizes: Mapping[str, int | None] = dataclasses.field(default_factory=dict)
+    modules: Mapping[str, ModuleType] = dataclasses.field(default_factory=dict)
+
+    def constructors(self, kind: type) -> Constructors:
+        return self._with_users(_HOMES[kind], lambda cls: issubclass(cls, kind))
+
+    def nested_parts(self) -> Constructors:
+        """Return what may stand as an argument: radii, rules, servers, schedules and arrays."""
+        parts = self._with_users(fb, lambda cls: not issubclass(cls, _NOT_SETTINGS))
+        return {**parts, **schedules.constructors(), "array": _load_array}
 
     def build(
         self, place: str, table: Mapping[str, Any], constructors: Constructors, *also: str
@@ -77,6 +73,10 @@ class Builder:
                 raise ValueError(f"{place}.{key}: {name} has no such setting; {advice}")
         if missing := [key for key in required if key not in arguments]:
             raise ValueError(f"{place}: {name} needs {', '.join(missing)}")
+        if varying := [key for key in required if arguments[key] is None and key not in table]:
+            raise ValueError(
+                f"{place}: {name} needs {varying[0]}, which varies over the sweep; give it here"
+            )
         with located(place):
             return constructors[name](**arguments)
 
@@ -90,7 +90,7 @@ class Builder:
         if key in WAYS:
             return self._link(place, value)
         if isinstance(value, dict) and key != "boundaries_and_scales":
-            return self.build(place, value, nested_parts())
+            return self.build(place, value, self.nested_parts())
         if key != "path":
             return value
         if not isinstance(value, str):
@@ -105,7 +105,13 @@ class Builder:
             example = '{ type = "Lossy", probability = 0.1 }'
             raise ValueError(f"{place} must be a table such as {example}, got {value!r}")
         # A link's `rounds` and `agents` are not those of the problem.
-        return Builder(self.folder).build(place, value, links())
+        return dataclasses.replace(self, sizes={}).build(place, value, self.constructors(fb.Link))
+
+    def _with_users(self, home: ModuleType, wanted: Callable[[type], bool]) -> Constructors:
+        found = dict(_exported(home, wanted))
+        for name, module in self.modules.items():
+            found |= {f"{name}.{key}": value for key, value in _exported(module, wanted).items()}
+        return found
 
 
 def type_of(place: str, table: Mapping[str, Any], constructors: Constructors) -> str:
@@ -113,7 +119,11 @@ def type_of(place: str, table: Mapping[str, Any], constructors: Constructors) ->
         raise ValueError(f"{place} needs a key type, one of {', '.join(constructors)}")
     name = table["type"]
     if not isinstance(name, str) or name not in constructors:
-        raise ValueError(f"{place}: unknown type {name!r}; {nearest(name, constructors)}")
+        module = str(name).partition(".")[0]
+        is_foreign = "." in str(name) and not any(x.split(".")[0] == module for x in constructors)
+        own = f". For a class of your own, use @fb.component and add --import {module}"
+        advice = nearest(name, constructors) + own * is_foreign
+        raise ValueError(f"{place}: unknown type {name!r}; {advice}")
     return name
 
 
@@ -137,8 +147,8 @@ def located(place: str) -> Iterator[None]:
 def _exported(module: ModuleType, wanted: Callable[[type], bool]) -> Constructors:
     """List a module's components, and their other constructors, such as `FedLinUCB.paper`."""
     found: dict[str, Callable[..., Any]] = {}
-    for name in module.__all__:
-        cls = vars(module).get(name)  # `getattr` would load the lazy exports, all functions
+    for name in getattr(module, "__all__", list(vars(module))):
+        cls = vars(module).get(name)  # `getattr` would load the lazy exports
         if isinstance(cls, type) and dataclasses.is_dataclass(cls) and wanted(cls):
             found[name] = cls
             for method in (method for method in dir(cls) if not method.startswith("_")):

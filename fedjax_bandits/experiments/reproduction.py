@@ -6,7 +6,7 @@ table and plotting libraries only inside functions, so that `fedjax-bandits list
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
 
@@ -26,13 +26,14 @@ class Simulate(Protocol):
         self,
         name: str,
         algorithms: Algorithm | Mapping[str, Algorithm],
-        env: Environment,
-        arrivals: Arrivals,
+        env: Environment | Mapping[str, Environment],
+        arrivals: Arrivals | Mapping[str, Arrivals],
         /,
         *,
         rounds: int,
         seeds: int | Iterable[int],
         record: int | Iterable[int] = 200,
+        **options: Any,
     ) -> "Dataset": ...
 
 

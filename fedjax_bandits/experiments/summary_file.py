@@ -14,7 +14,18 @@ _INDEX = ["result", "algorithm"]
 
 
 def summarise(results: Mapping[str, xr.Dataset]) -> pd.DataFrame:
-    return pd.concat({name: fb.summary(result) for name, result in results.items()}, names=_INDEX)
+    return pd.concat(
+        {name: flattened(fb.summary(result)) for name, result in results.items()}, names=_INDEX
+    )
+
+
+def flattened(rows: pd.DataFrame) -> pd.DataFrame:
+    """Write a swept problem after the label, so that all results have the same columns."""
+    if rows.index.nlevels == 1:
+        return rows
+    return rows.set_axis(
+        [f"{label} with {' and '.join(place)}" for *place, label in rows.index]
+    ).rename_axis("algorithm")
 
 
 def read_summary(path: Path) -> pd.DataFrame | None:
@@ -37,5 +48,5 @@ def rows_of(rows: pd.DataFrame, results: Iterable[str]) -> Any:
 
 def read_table(path: Path, dtype: Any = None) -> pd.DataFrame:
     """Read a table back, with labels such as "NA" and "007" as text."""
-    dtype = dtype or dict.fromkeys(_INDEX, str)
+    dtype = dtype or dict.fromkeys((*_INDEX, "env", "arrivals"), str)
     return pd.read_csv(path, dtype=dtype, keep_default_na=False, na_values=[""])

@@ -42,6 +42,10 @@ def swept_settings(result: xr.Dataset) -> dict[str, Setting]:
             words = [", ".join(f"{k}={v}" for k, v in rest.loc[x].dropna().items()) for x in labels]
             if name not in found or (name in result.coords and result[name].dims == (axis,)):
                 found[name] = Setting(axis, _as_numbers(values), pd.Series(words, labels))
+            if axis != "algorithm":  # the whole path, for a name that several axes have
+                found[f"{axis}.{setting}"] = Setting(
+                    axis, _as_numbers(values), pd.Series(words, labels)
+                )
     return found
 
 

@@ -1,6 +1,7 @@
 """Figures of a result: which panels it takes, and what goes in each."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
@@ -227,6 +228,8 @@ def _finish(
     if logarithmic is not None:
         drawing.use_log_scale(pen.ax, "y", logarithmic)
     is_setting = x not in (*_TIMES, *COSTS)
-    x_text = x.removeprefix("swept_") if is_setting else drawing.axis_text(x, runs)
+    x_text = (
+        re.sub(r"^(swept_|env\.|arrivals\.)", "", x) if is_setting else drawing.axis_text(x, runs)
+    )
     own = pen.choices.labels
     drawing.finish_axes(pen.ax, own.get(x, x_text), own.get(y, y_text), bool(pen.choices.math))

@@ -11,6 +11,7 @@ from fedjax_bandits.results.names import PROBLEM_AXES, RUN_SETTINGS, TEXT_AXIS
 
 UNKNOWN = "{}"
 _PROBLEM = ("env", "arrivals", "agents", "rounds")
+_FIRST = ("algorithms", "env", "arrivals", "rounds", "seeds", "record")  # as `simulate` lists them
 _NOT_OF_ONE_RUN = ("algorithms", "seeds", "record")
 
 
@@ -65,7 +66,8 @@ def job_settings(result: xr.Dataset) -> dict[str, Any]:
     }
     settings |= {axis: described(axis, texts) for axis in PROBLEM_AXES if axis in texts.dims}
     record = json.loads(result.attrs.get("settings", "{}")).get("record")
-    return settings | {"seeds": np.atleast_1d(result["seed"]).tolist(), "record": record}
+    settings |= {"seeds": np.atleast_1d(result["seed"]).tolist(), "record": record}
+    return dict.fromkeys(_FIRST) | settings
 
 
 def _agents(arrivals: Mapping[str, Any]) -> int | None:

@@ -123,16 +123,17 @@ def _warn(job: Job, work: Work) -> None:
         failed, risky = (rounds > 0) & ~known, (rounds == 0) & (risks > RISK_LIMIT)
         if failed.any():
             warnings.warn(
-                f"{label}{job.where} failed on {_name_seeds(job, failed)}, by round {rounds[failed].min()}: "
-                "a number was not finite, or no available arm was chosen. Its curves there are "
-                f"NaN; {cure}",
+                f"{label}{job.where} failed on {_name_seeds(job, failed)}, by round "
+                f"{rounds[failed].min()}: a number was not finite, or no available arm was chosen. "
+                f"Its curves there are NaN; {cure}",
                 RuntimeWarning,
                 stacklevel=3,
             )
         if risky.any():
             warnings.warn(
-                f"{job.dtype} may have lost the run of {label}{job.where} on {_name_seeds(job, risky)} "
-                f"(rounding risk {risks[risky].max():.2g}, over {RISK_LIMIT}); {cure}",
+                f"{job.dtype} may have lost the run of {label}{job.where} on "
+                f"{_name_seeds(job, risky)} (rounding risk {risks[risky].max():.2g}, over "
+                f"{RISK_LIMIT}); {cure}",
                 RuntimeWarning,
                 stacklevel=3,
             )

@@ -270,8 +270,17 @@ def test_a_mistake_gets_its_place_and_a_cure(read, old, new, message):
 
 def test_the_manuals_files_are_read(read, tmp_path):
     manual = (Path(__file__).parents[2] / "docs/experiments.md").read_text()
-    synthetic, wine = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    synthetic, networks, wine = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert len(read(synthetic).algorithms) == 6
+    np.save(tmp_path / "d.npy", np.zeros((2000, 10)))
+    assert (
+        len(
+            read(
+                synthetic.partition("[algorithms")[0].replace("baseline", "#") + networks
+            ).algorithms
+        )
+        == 4
+    )
     (tmp_path / "data").mkdir()
     (tmp_path / "data/wine.csv").write_text("acid,quality\n" + "1,5\n2,6\n" * 750)
     assert read(wine).env.classes == (5, 6)

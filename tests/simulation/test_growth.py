@@ -1,0 +1,122 @@
+"""A checkpoint grows to a larger job, computes only what is new, and gives a fresh run's result."""
+
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import fedjax_bandits as fb
+from fedjax_bandits.simulation import growth, plan, waves
+from tests.release1.compare import assert_same_runs
+from tests.simulation import scaled_job
+from tests.simulation.small import ENV, RANDOM, interrupt, simulate
+
+FED = fb.FedLinUCB(0.5)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "work.npz"
+
+
+@pytest.fixture
+def grow(path, monkeypatch):
+    """Run a job on the checkpoint, compare it with a fresh run, and count the rounds played."""
+    played, write = [], waves._write
+
+    def counted(work, runs, leg, *news):
+        played.append(len(runs) * int(leg.length))
+        write(work, runs, leg, *news)
+
+    def run(*setting, **sizes):
+        fresh = simulate(*setting, **sizes)
+        played.clear()
+        result = simulate(*setting, **sizes, checkpoint=path)
+        xr.testing.assert_allclose(result, fresh, rtol=1e-9, atol=1e-12)
+        assert result.attrs == fresh.attrs
+        return sum(played)
+
+    monkeypatch.setattr(waves, "_write", counted)
+    return run
+
+
+def test_more_seeds_algorithms_and_problems_compute_only_what_is_new(grow):
+    assert grow({"a": FED}, seeds=[4, 1]) == 2 * 200
+    assert grow({"a": FED}, seeds=5) == 3 * 200
+    more = {"b": RANDOM, "c": fb.FedLinUCB(3), "a": FED}
+    assert grow(more, seeds=5) == 10 * 200
+    envs = fb.sweep(ENV, noise_std=[0.1, 0.3])
+    assert grow(more, envs, seeds=6) == (18 + 3) * 200
+    assert grow(more, dict(reversed(envs.items())), seeds=6) == 0
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "track"),
+    [
+        (FED, ["agent_regret", "agent_messages", "arms"]),
+        (fb.Networked(FED, up=fb.links.chain(fb.links.Lossy(0.2), fb.links.Delayed(40))), []),
+    ],
+    ids=["tracked", "networked"],
+)
+def test_more_rounds_continue_each_run(grow, algorithm, track):
+    assert grow(algorithm, rounds=333, seeds=2, track=track) == 2 * 333
+    assert grow(algorithm, rounds=1501, seeds=3, track=track) == 2 * (1501 - 333) + 1501
+    assert grow(algorithm, rounds=1502, seeds=3, record=7, track=track) == 3
+
+
+def test_an_unfinished_run_goes_on_to_a_longer_horizon(grow, path):
+    interrupt(simulate, RANDOM, rounds=40_000, checkpoint=path)
+    assert grow(RANDOM, rounds=50_000) == 50_000 - 2**15
+
+
+def test_a_run_that_plans_by_the_horizon_starts_again_and_says_so(grow):
+    entries = {"planner": fb.DisLinUCB(), "steady": fb.DisLinUCB(threshold=3)}
+    grow(entries)
+    with pytest.warns(RuntimeWarning, match="^planner starts again .* plans by the horizon"):
+        assert grow(entries, rounds=300) == 300 + 100
+
+
+def test_so_does_one_whose_state_was_not_kept(grow, monkeypatch):
+    monkeypatch.setattr(plan, "_FINAL_STATE_BYTES", 10)
+    grow(FED)
+    with pytest.warns(RuntimeWarning, match="its state was not kept"):
+        assert grow(FED, rounds=300) == 300
+
+
+def test_so_does_one_whose_earlier_figures_were_not_kept(grow, monkeypatch):
+    monkeypatch.setattr(growth, "_SPARE_BYTES", 0)
+    grow(RANDOM, record=2)
+    assert grow(RANDOM, rounds=400, record=2) == 200
+    with pytest.warns(RuntimeWarning, match="its figures at round 250 were not kept"):
+        assert grow(RANDOM, rounds=500, record=2) == 500
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seeds": [1, 2, 3]}, r"seeds had \[0\], which this job lacks"),
+        ({"algorithms": {"b": RANDOM}}, r"algorithms had \['a'\]"),
+        ({"algorithms": {"a": FED, "b": RANDOM}}, r"algorithms\.a\.type was 'UniformRandom'"),
+        ({"rounds": 100}, "rounds was 200, and cannot shrink"),
+        ({"record": 3}, "record was"),
+        ({"rounds": 400, "env": fb.envs.UniformBox(2, 4)}, r"env\.arms was 3, not 4"),
+        ({"track": ["arms"]}, r"track had \[\], not \['arms'\]"),
+        ({"triangular": True}, "triangular was False"),
+        ({"seeds": 3, "memory_limit": 10}, "one seed needs"),
+    ],
+)
+def test_what_is_no_extension_is_refused_and_harms_nothing(path, change, message):
+    job = {"algorithms": {"a": RANDOM}, "seeds": 2, "checkpoint": path}
+    simulate(**job)
+    stored = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        simulate(**job | change)
+    assert path.read_bytes() == stored
+
+
+def test_a_checkpoint_of_release_1_grows_too(path):
+    path.write_bytes(Path(__file__).with_name("checkpoint1.npz").read_bytes())
+    larger = {"seeds": 5, "rounds": 1000}
+    with pytest.warns(RuntimeWarning, match="starts again"):
+        grown = scaled_job.simulate(**larger, checkpoint=path)
+    assert_same_runs(grown, scaled_job.simulate(**larger))

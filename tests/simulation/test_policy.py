@@ -1,0 +1,93 @@
+"""A `Policy` in a plain loop makes the decisions of `simulate`."""
+
+import jax
+import numpy as np
+import pytest
+
+import fedjax_bandits as fb
+from tests.simulation.small import simulate
+
+RNG = np.random.default_rng(0)
+PULLS, AGENTS = 240, 3
+# Repeated arms make ties.
+FEATURES = RNG.uniform(-0.5, 0.5, (PULLS, 3, 2))[:, [0, 1, 2, 2]]
+REWARDS = FEATURES @ [0.6, -0.4] + 0.1 * RNG.normal(size=(PULLS, 4))
+AVAILABLE = (RNG.random((PULLS, 4)) < 0.8) | (np.arange(4) == 0)
+IDS = RNG.integers(0, AGENTS, PULLS)
+LATE = fb.links.chain(fb.links.Lossy(0.2), fb.links.Delayed(5))
+SIZES = {"agents": AGENTS, "arms": 4, "dim": 2}
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.filterwarnings("ignore:.*were clipped")
+@pytest.mark.parametrize(
+    ("algorithm", "everyone", "per_arm"),
+    [
+        (fb.FedLinUCB(0.3), False, False),
+        (fb.DisLinUCB(threshold=1), True, False),
+        slow(fb.DisLinUCB(threshold=1), False, False),
+        slow(fb.OFUL(choice="thompson"), True, True),
+        slow(fb.AsyncLinUCB(2), False, True),
+        slow(fb.PrivateFedLinUCB(epsilon=50), True, False),
+        slow(fb.Networked(fb.FedLinUCB(0.3), up=LATE, down=LATE, reward=LATE), False, False),
+    ],
+)
+def test_it_makes_the_decisions_of_simulate(algorithm, everyone, per_arm):
+    env = fb.envs.Recorded(FEATURES, REWARDS, available=AVAILABLE, per_arm=per_arm)
+    arrivals = fb.arrivals.Everyone(AGENTS) if everyone else fb.arrivals.Recorded(IDS, AGENTS)
+    rounds = PULLS // arrivals.width
+    run = simulate(algorithm, env, arrivals, rounds=rounds, record=rounds, seeds=[7], track="arms")
+    policy = fb.Policy(
+        algorithm, **SIZES, rounds=rounds, seed=7, everyone=everyone, per_arm=per_arm
+    )
+    arms, messages = [], []
+    for pull, agent in enumerate(np.arange(PULLS) % AGENTS if everyone else IDS):
+        arms.append(policy.choose(agent, FEATURES[pull], AVAILABLE[pull]))
+        policy.observe(agent, REWARDS[pull, arms[-1]])
+        messages.append(policy.messages)
+    assert arms == run["arms"].values.ravel().tolist()
+    sent = run["messages"].sum("direction").values.ravel().tolist()
+    assert messages[arrivals.width - 1 :: arrivals.width] == sent
+    assert sent[-1] > 0
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [fb.DisBELUCB(batches=3), fb.DELB(noise_std=0.1)])
+def test_an_algorithm_that_plans_on_the_sets_is_given_them(algorithm):
+    sets, everyone = FEATURES[:1], fb.arrivals.Everyone(AGENTS)
+    pulls = fb.inspect(algorithm, fb.envs.Pool.from_arrays(sets, [0.6, -0.4]), everyone, rounds=300)
+    policy = fb.Policy(algorithm, **SIZES, rounds=300, sets=sets)
+    for _, round in pulls.groupby("round"):
+        assert [policy.choose(agent, sets[0]) for agent in (2, 0, 1)] == round["arm"].iloc[
+            [2, 0, 1]
+        ].tolist()
+        for pull in round.itertuples():
+            policy.observe(pull.agent, pull.reward)
+    assert policy.messages == pulls["messages"].sum() > 0
+
+
+def test_bad_steps_are_refused_and_change_nothing():
+    policy = fb.Policy(fb.OFUL(), **SIZES, rounds=2)
+    arm = policy.choose(0, FEATURES[0])
+    for call, message in [
+        (lambda: policy.choose(3, FEATURES[0]), "agent must be below agents=3"),
+        (lambda: policy.choose(0, FEATURES[0]), "agent 0 still awaits the reward"),
+        (lambda: policy.choose(1, FEATURES[0].T), r"shape \[arms=4, dim=2\], got \[2, 4\]"),
+        (lambda: policy.choose(1, FEATURES[0] * np.nan), "features holds nan"),
+        (lambda: policy.choose(1, FEATURES[0], [False] * 4), "leaves no arm"),
+        (lambda: policy.observe(1, 1.0), "agent 1 has no choice"),
+        (lambda: policy.observe(0, np.nan), "reward must be a finite number"),
+        (lambda: fb.Policy(fb.DELB(), **SIZES, rounds=9), "with sets= or env="),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    policy.observe(0, 2.0)
+    x = FEATURES[0, arm]
+    np.testing.assert_allclose(np.asarray(policy.state.estimate)[0], 2 * x / (1 + x @ x))
+    policy.choose(1, FEATURES[1])
+    with pytest.raises(ValueError, match="all of rounds=2 have been played"):
+        policy.choose(2, FEATURES[2])
