@@ -271,7 +271,7 @@ def _fill(
     checkpoints = checkpoints and checkpoints.expanduser()
     unfinished = Unfinished(folder.hidden, folder.name, folder.digest, "code" in folder.settings)
 
-    def simulate(name: str, *setting: Any, **sizes: Any) -> Any:
+    def simulate(name: str, /, *setting: Any, **sizes: Any) -> Any:
         def call(checkpoint: Path) -> Any:
             with writing(checkpoint):
                 return fb.simulate(*setting, **(sizes | options), checkpoint=checkpoint)

@@ -39,7 +39,10 @@ class Trial:
     def schedule(self, world: World, rounds: int, distinct: bool = False) -> Schedule:
         """Draw the first `rounds` rounds as one leg."""
         block, none = block_rounds(self.arrivals.width), jnp.int32(0)
-        leg, capacity = Leg(none, jnp.int32(rounds), none[None]), -(-rounds // block) * block
+        leg, capacity = (
+            Leg(none, jnp.int32(rounds), none[None], none[None]),
+            -(-rounds // block) * block,
+        )
         return draw_schedule(self.arrivals, world.keys, leg, none, capacity, distinct)
 
 

@@ -65,7 +65,8 @@ def draw_against(pen: Pen, runs: xr.Dataset, setting: Setting, values: xr.DataAr
         style, order = style_of[name], np.argsort(along)
         text = pen.legend_text(name, family, runs.sel(selection))
         if np.isnan(along).all():
-            pen.ax.axhline(mean[0], label=text, **style | {"marker": "", "linestyle": "--"})
+            style.update(marker="", linestyle="--")
+            pen.ax.axhline(mean[0], label=text, **style)
             if spread is not None and np.isfinite(spread[0]):
                 low, high = mean[0] - spread[0], mean[0] + spread[0]
                 pen.ax.axhspan(low, high, color=style["color"], alpha=0.2, linewidth=0)

@@ -73,8 +73,8 @@ def build_dataset(
             "format_version": FORMAT_VERSION,
         },
     )
-    for name, (axes, values) in (tracked or {}).items():
-        result[name] = ((*CURVE, *axes), values)
+    for name, (axes, rows) in (tracked or {}).items():
+        result[name] = ((*CURVE, *axes), rows)
         result.coords.update({axis: np.arange(result.sizes[axis]) for axis in axes})
     for name in ("regret", "reward", *(tracked or {})):
         if result[name].dtype.kind == "f":

@@ -5,8 +5,10 @@ from typing import Any
 import matplotlib
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from fedjax_bandits.results.drawing import Pen, time_axis
@@ -48,9 +50,10 @@ def draw_map(pen: Pen, entry: xr.Dataset, x: str, values: xr.DataArray) -> None:
     mesh = pen.ax.pcolormesh(
         np.nan_to_num(edges),
         np.arange(len(rows) + 1) - 0.5,
-        shades.transpose(..., "round"),
-        cmap=matplotlib.colormaps[_MAP_COLORS].with_extremes(under="white"),
-        vmin=1e-9,  # so that nothing at all is white
+        shades.where(shades > 0).transpose(..., "round"),  # nothing at all is white
+        cmap=_MAP_COLORS,
+        vmin=0,
+        vmax=np.nan_to_num(shades).max() or 1,
         rasterized=True,
     )
     marked = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), 6)).round().astype(int))
@@ -58,11 +61,23 @@ def draw_map(pen: Pen, entry: xr.Dataset, x: str, values: xr.DataArray) -> None:
     _color_bar(pen, mesh, text)
 
 
+def share_scales(panels: list[Axes]) -> None:
+    """Let the algorithms' panels be compared by eye."""
+    meshes = [one for ax in panels for one in ax.collections if isinstance(one, QuadMesh)]
+    peaks = [mesh.get_clim()[1] for mesh in meshes]
+    for mesh in meshes:
+        mesh.set_clim(0, max(peaks))
+    lows, highs = zip(*(ax.get_ylim() for ax in panels), strict=True)
+    for ax in [] if meshes else panels:
+        ax.set_ylim(min(lows), max(highs))
+
+
 def _colors(count: int) -> Any:
-    return matplotlib.colormaps[_LINE_COLORS].resampled(max(count, 2))
+    """Leave out the yellow end, which fades on white."""
+    return ListedColormap(matplotlib.colormaps[_LINE_COLORS](np.linspace(0, 0.85, count)))
 
 
 def _color_bar(pen: Pen, colors: Any, text: str) -> Any:
     bar = pen.ax.figure.colorbar(colors, ax=pen.ax, label=text, aspect=30, pad=0.02)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     return bar

@@ -39,6 +39,7 @@ _TIMES = ("round", "pulls")
 class _Panel(NamedTuple):
     title: list[str]
     draw: Callable[[Pen], None]
+    is_of_one_algorithm: bool = False
 
 
 def plot(
@@ -122,6 +123,8 @@ def plot(
             panel.draw(Pen(own, choices, error))
             title = "\n".join(choices.text(text, text.partition("(")[0]) for text in panel.title)
             own.set_title(title, fontsize="medium", parse_math=bool(choices.math))
+        if rows[0][0].is_of_one_algorithm:
+            inside.share_scales(axes)
         if legend and labelled_lines(figure):
             layout.legend_below(figure, bool(choices.math), may_widen=choices.width is None)
     return figure
@@ -129,7 +132,7 @@ def plot(
 
 def _draw_in(ax: Axes, panels: list[_Panel], pen: Pen, like: Figure | None, legend: bool) -> Figure:
     """Lay the lines of all problems in the user's one panel."""
-    if len(panels) > 1 and getattr(panels[0].draw, "func", None) is _draw_inside:
+    if len(panels) > 1 and panels[0].is_of_one_algorithm:
         raise ValueError(
             f"this takes {len(panels)} panels, and ax is one: select one algorithm and problem, "
             "or give per='agent'"
@@ -162,7 +165,7 @@ def _panels(
         else:
             for label in families(runs):
                 draw = functools.partial(_draw_inside, runs.sel(algorithm=label), y, x, per, log)
-                yield _Panel([label, *place], draw)
+                yield _Panel([label, *place], draw, is_of_one_algorithm=True)
 
 
 def _runs(problem: xr.Dataset, y: str, x: str, per: str | None) -> xr.Dataset:

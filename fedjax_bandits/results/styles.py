@@ -78,7 +78,7 @@ def choices_like(figure: Any, given: Choices) -> Choices:
         return given
     if not isinstance(figure, Figure) or figure not in _choices:
         raise ValueError(f"like must be a figure that plot has drawn in, got {figure!r:.80}")
-    pairs = zip(_choices[figure], given, strict=True)
+    pairs: Any = zip(_choices[figure], given, strict=True)
     return Choices._make(
         {**old, **new} if isinstance(new, Mapping) else old if new is None else new
         for old, new in pairs

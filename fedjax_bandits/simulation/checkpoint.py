@@ -65,7 +65,8 @@ class Checkpoint:
         began, legs = time.perf_counter(), sum(work.legs for work in self.works)
         if legs == self._saved_legs or jax.process_index() != 0:
             return
-        manifests, arrays = [], {}
+        manifests = []
+        arrays: Arrays = {}
         for index, (job, work) in enumerate(zip(self._jobs, self.works, strict=True)):
             manifest, own = _contents(job, work)
             manifests.append({"settings": self._settings[index]} | manifest)
@@ -95,7 +96,9 @@ class Checkpoint:
         manifests = [first, *(first | other for other in first.get("others", []))]
         return [(own, migrations.under(_prefix(i), arrays)) for i, own in enumerate(manifests)]
 
-    def _matched(self, stored: list[tuple[dict[str, Any], Arrays]]) -> dict[int, Any]:
+    def _matched(
+        self, stored: list[tuple[dict[str, Any], Arrays]]
+    ) -> dict[int, tuple[Any, Arrays]]:
         """Give each stored job to one of today's, or refuse the file."""
         if len(stored) > len(self._jobs) or (len(stored) < len(self._jobs) and not self._may_grow):
             raise self._other(f"it has {len(stored)} problems, not {len(self._jobs)}")

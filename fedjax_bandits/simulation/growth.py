@@ -87,7 +87,7 @@ def grown(old: Work, was: Job, job: Job) -> Work:
             work.waves[numbers[wave.runs[0]]] = Wave(numbers[wave.runs], wave.before, wave.carry)
     for message, runs in old.warnings.items():
         work.warnings[message] = {int(numbers[run]) for run in runs if usable[run]}
-    in_use = usable.reshape(len(entries), -1).any(axis=1)
+    in_use: Any = was.by_entry(usable).any(axis=1)
     going_on = set(itertools.compress(was.algorithms, in_use))
     work.states = {label: leaves for label, leaves in old.states.items() if label in going_on}
     work.machines = old.machines if going_on else []
@@ -121,7 +121,7 @@ def _usable(old: Work, was: Job, job: Job) -> np.ndarray:
         f"its figures at round {first_gap:,} were not kept": played >= first_gap,
     }
     for cause, applies in causes.items():
-        hit = (usable & applies).reshape(len(was.algorithms), -1).any(axis=1)
+        hit: Any = was.by_entry(usable & applies).any(axis=1)
         if names := ", ".join(itertools.compress(was.algorithms, hit)):
             text = f"{names}{job.where} starts again for rounds={job.rounds:,}, since {cause}"
             warnings.warn(text, RuntimeWarning, stacklevel=6)

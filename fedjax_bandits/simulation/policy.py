@@ -39,7 +39,7 @@ class _Shown(NamedTuple):
     """What an agent was offered; or all agents, if they act at once."""
 
     numbers: np.ndarray  # the round, the agent, and the index of the pull
-    features: np.ndarray
+    features: Any
     available: np.ndarray
     info: dict[str, Any]
 
@@ -106,7 +106,7 @@ class Policy:
             raise ValueError(f"env has arms={job.problem.arms} and dim={job.problem.dim}")
         with job.precision():
             self._algorithm = prepared(algorithm)
-            seeded = programs.seed_world(job.setting, np.uint32(seed))
+            seeded = programs.seed_world(job.setting, jnp.uint32(seed))
             self._world = world = make_world(env, who, seeded, job.rounds)
             self._state = jax.tree.map(jnp.copy, first_state(self._algorithm, world))
             self._each = int(np.sum(algorithm.traffic_per_pull(world.problem).messages))
@@ -268,7 +268,9 @@ def _choose(algorithm: Algorithm, world: World, state: Any, shown: _Shown) -> Ar
         return algorithm.choose(problem, state, _offer(world, shown))
     # The others' offers are not known yet. Each is shown this one, and only one choice is kept.
     place = shown.numbers[1] * (problem.width > 1)
-    steps = (jnp.arange(problem.width, dtype=jnp.int32) - place)[:, None] * np.int32([0, 1, 1])
+    steps = (jnp.arange(problem.width, dtype=jnp.int32) - place)[:, None] * np.array(
+        [0, 1, 1], np.int32
+    )
     everyone = stack(shown, problem.width)._replace(numbers=shown.numbers + steps)
     return algorithm.choose(problem, state, _offers(world, everyone))[place]
 

@@ -15,7 +15,7 @@ from fedjax_bandits.protocols import Algorithm, Arrivals, Environment, Link
 from fedjax_bandits.results.labels import entry_label, is_array, value_labels
 
 Path = tuple[str, ...]
-Part = TypeVar("Part", bound=Algorithm | Environment | Arrivals)
+Part = TypeVar("Part", Algorithm, Environment, Arrivals)
 
 
 class SweptLabel(str):
@@ -92,7 +92,7 @@ def problem_values(parts: dict[str, Any]) -> dict[str, list[Any]]:
             own[label]["agents"] = part.agents
     swept = {name: None for label in parts for name in getattr(label, "values", {})}
     plain = {name: None for fields in own.values() for name in fields if name not in swept}
-    found = {}
+    found: dict[str, list[Any]] = {}
     for name in swept | plain:
         values = [(own[label] | getattr(label, "values", {})).get(name) for label in parts]
         if all(_is_number(value) or value is None for value in values):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fedjax_bandits import validation
@@ -110,7 +111,7 @@ def _check_senders(algorithms: Mapping[str, Algorithm], problem: Problem) -> Non
     for label, algorithm in algorithms.items():
         inner = getattr(algorithm, "algorithm", algorithm)
         is_silent = type(inner).communicate is Algorithm.communicate
-        senders = functools.partial(algorithm.messages_by_agent, problem, np.int32(0))
+        senders = functools.partial(algorithm.messages_by_agent, problem, jnp.int32(0))
         if not is_silent and jax.eval_shape(lambda: senders(Traffic.of())) is None:  # noqa: B023
             raise ValueError(
                 f"track: cannot give {MESSAGES} for {label}, since its communicate does not say "

@@ -37,7 +37,9 @@ def test_each_agent_has_its_line(result):
 def test_maps_show_who_sent_when_and_what_was_played(result):
     one_run = result.sel(algorithm="ours", seed=0)
     shades = fb.plot(one_run, "agent_messages").axes[0].collections[0].get_array()
-    np.testing.assert_array_equal(shades.cumsum(axis=1), one_run["agent_messages"].T)
+    np.testing.assert_array_equal(shades.filled(0).cumsum(axis=1), one_run["agent_messages"].T)
+    silent = one_run.assign(agent_messages=0 * one_run["agent_messages"])
+    assert fb.plot(silent, "agent_messages").axes[0].collections[0].get_array().mask.all()
     shades = fb.plot(one_run, "arms").axes[0].collections[0].get_array()
     np.testing.assert_array_equal(shades.argmax(axis=0), one_run["arms"][:, 0])
     with pytest.raises(ValueError, match=r"simulate with track=\['estimate_error'\]"):
