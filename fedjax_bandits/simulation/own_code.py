@@ -6,6 +6,7 @@ It is read as it is loaded, since a file may be edited, reloaded or patched whil
 import functools
 import hashlib
 import marshal
+import operator
 import re
 import sys
 import types
@@ -25,15 +26,43 @@ class OwnCode(NamedTuple):
     patched: bool  # it holds a user's code, which may depend on anything
 
 
+_last: list[tuple[list[Any], OwnCode]] = []
+
+
 def own_code() -> OwnCode:
+    modules = sorted(item for item in sys.modules.copy().items() if _TRACED.match(item[0]))
+    held = _holdings(modules)
+    for before, code in _last:  # reading it all takes longer than a short run
+        if len(before) == len(held) and all(map(operator.is_, before, held)) and not code.patched:
+            return code
     digest, patched = hashlib.sha256(), False
-    for name, module in sorted(sys.modules.copy().items()):
-        if _TRACED.match(name):
-            for piece in _members(module, name):
-                if not isinstance(piece, bytes):
-                    piece, patched = str(fingerprints.digests_of(piece)).encode(), True
-                digest.update(piece)
-    return OwnCode(digest.hexdigest(), patched)
+    for name, module in modules:
+        for piece in _members(module, name):
+            if not isinstance(piece, bytes):
+                piece, patched = str(fingerprints.digests_of(piece)).encode(), True
+            digest.update(piece)
+    _last[:] = [(held, code := OwnCode(digest.hexdigest(), patched))]
+    return code
+
+
+def _holdings(modules: list[tuple[str, Any]]) -> list[Any]:
+    """List the objects that an edit would replace. A reloader swaps a function's code in place."""
+    held: list[Any] = []
+    for name, module in modules:
+        own = [value for key, value in vars(module).copy().items() if not key.startswith("__")]
+        classes = [x for x in own if isinstance(x, type) and x.__module__ == name]
+        held += own + [member for cls in classes for member in vars(cls).values()]
+    for value in held:  # it grows as it is read
+        if type(value) is types.FunctionType:
+            held += (value.__code__, value.__defaults__, value.__kwdefaults__)
+            held += vars(value).values()
+        elif type(value) in (dict, list, set):
+            held += value.values() if type(value) is dict else value
+        elif type(value) is property:
+            held.append(value.fget)
+        elif callable(value) and not isinstance(value, type) and hasattr(value, "__wrapped__"):
+            held.append(value.__wrapped__)
+    return held
 
 
 def is_own(value: Any) -> bool:
