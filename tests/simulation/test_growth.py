@@ -114,9 +114,10 @@ def test_what_is_no_extension_is_refused_and_harms_nothing(path, change, message
     assert path.read_bytes() == stored
 
 
-def test_a_checkpoint_of_release_1_grows_too(path):
+@pytest.mark.parametrize(("rounds", "restarts"), [(1000, False), (600, True)])
+def test_a_checkpoint_of_release_1_grows_too(path, recwarn, rounds, restarts):
+    # It stopped after 128 rounds, and kept every 25th: round 50 is there, and round 30 is not.
     path.write_bytes(Path(__file__).with_name("checkpoint1.npz").read_bytes())
-    larger = {"seeds": 5, "rounds": 1000}
-    with pytest.warns(RuntimeWarning, match="starts again"):
-        grown = scaled_job.simulate(**larger, checkpoint=path)
-    assert_same_runs(grown, scaled_job.simulate(**larger))
+    grown = scaled_job.simulate(rounds, seeds=5, checkpoint=path)
+    assert any("starts again" in str(warning.message) for warning in recwarn) == restarts
+    assert_same_runs(grown, scaled_job.simulate(rounds, seeds=5))

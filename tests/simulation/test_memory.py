@@ -83,7 +83,7 @@ def test_a_resumed_job_keeps_to_a_smaller_limit(tmp_path, monkeypatch):
         patch.setattr(plan, "_MANY_RUNS", 20)  # waves of five
         patch.setattr(plan, "_CACHE_BYTES", GB)
         interrupt(simulate, Large(), **options)
-    assert len(np.load(options["checkpoint"])["0/runs"]) == 5
+    assert len(np.load(options["checkpoint"])["0/runs"]) >= 5  # a wave for each thread
     with pytest.raises(ValueError, match=r"one seed needs about .* memory"):
         simulate(Large(), memory_limit=5e6, **options)
 
