@@ -175,7 +175,9 @@ class Plan:
     def _window(self) -> int:
         """The most rounds to keep in a leg."""
         job = self.context.job
-        window = _USUAL_RECORDS if len(self.context.kept) <= _USUAL_RECORDS else MOST_RECORDS
+        # A wave copies every run's whole window to the host, so it takes a short one if it can.
+        is_short = self.lanes is not None and len(self.context.kept) <= _USUAL_RECORDS
+        window = _USUAL_RECORDS if is_short else MOST_RECORDS
         fitting = legs.power_of_two(_TRACKED_NUMBERS // max(1, job.track.numbers))
         return min(self.capacity, window, max(fitting, legs.block_rounds(job.problem.width)))
 
