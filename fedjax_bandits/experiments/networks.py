@@ -55,7 +55,10 @@ def _study(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     results, finals, gaps = {}, {}, {}
     for row, (algorithms, env, arrivals, horizon) in settings.items():
         for name, fault in _FAULTS.items():
-            key, entries = f"{row}-{name}", _entries(algorithms, fault)
+            # Agents that act at once may all send in every round of the longest delay.
+            is_crowded = row == "at-once" and name == "delay"
+            buffer = int(max(fault.values) + 1) * _AGENTS_AT_ONCE if is_crowded else None
+            key, entries = f"{row}-{name}", _entries(algorithms, fault, buffer)
             results[key] = simulate(key, entries, env, arrivals, rounds=horizon, seeds=seeds)
             regrets = _final_regrets(results[key], list(algorithms), fault)
             finals[row, name] = _mean_and_error(regrets, "regret")
@@ -67,11 +70,13 @@ def _study(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     return Outputs(results, {"": _draw(final)}, tables)
 
 
-def _entries(algorithms: dict[str, Any], fault: _Fault) -> dict[str, fb.Algorithm]:
+def _entries(
+    algorithms: dict[str, Any], fault: _Fault, buffer: int | None
+) -> dict[str, fb.Algorithm]:
     entries: dict[str, fb.Algorithm] = {}
     for label, algorithm in algorithms.items():
         ways = [way for way in fault.directions if not algorithm.refuses_link(way)]
-        networked = fb.Networked(algorithm, **dict.fromkeys(ways, fault.link))  # type: ignore[arg-type]
+        networked = fb.Networked(algorithm, buffer=buffer, **dict.fromkeys(ways, fault.link))  # type: ignore[arg-type]
         entries |= fb.sweep(networked, label, **{fault.setting: fault.values})
     return entries
 
