@@ -1,10 +1,11 @@
-"""Columns of a table as numbers or categories. What could be misread is refused."""
+"""A column of a table as numbers or categories. What could be misread is refused."""
 
 import dataclasses
+import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,7 +14,9 @@ MAX_CATEGORIES = 256
 MAX_FEATURES = 4096
 MAX_CELLS = 50_000_000
 
-_NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
+NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
+GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
+STAND_IN = "0"  # the text of a cell that was parsed in bulk
 # What people mean as a quantity, though it is no plain number: 1,5  $12  40%  5 kg  2024-01-31.
 _QUANTITY = re.compile(
     r"[-+\u2212('$€£¥\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*([-%$€£¥)]|(?!st|nd|rd|th)[^\W\d]{1,4})?"
@@ -21,59 +24,123 @@ _QUANTITY = re.compile(
     re.IGNORECASE,
 )
 _HIDDEN = re.compile(r"[\x00-\x1f\x7f\u200b\ufeff]")
-_GAPS = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """Cells of text, stored as distinct values so that each is examined once."""
+    """Cells of text, stored as distinct values so that each is examined once.
 
-    title: str  # how messages name the column
+    Millions of numbers are too many to examine, so they may come `parsed`. Their cells then hold
+    `STAND_IN`, and `written` fetches the true texts for the rare uses that need them.
+    """
+
     texts: list[str]  # in order of first appearance
     codes: np.ndarray  # each row's position in `texts`
-    place: Callable[[int], str]  # how messages name a row
-    keep_as_text: str  # how the user can say that the cells are meant as written
+    parsed: np.ndarray | None = None  # NaN where the cell is no plain number
+    written: Callable[[], "Column"] | None = None
+    title: str = ""  # how messages name the column
+    place: Callable[[int], str] = str  # how messages name a row
+    keep_as_text: str = ""  # how the user can say that the cells are meant as written
+    mend_gaps: str = "pass missing='drop'"
     as_text: bool = False
+    markers: Collection[str] = GAPS  # the texts that mean no value, in lower case
     decimal: str = "."
+    fault: str = ""  # why the column cannot be used at all
+
+    def take(self, rows: slice | np.ndarray) -> "Column":
+        """Return the column of only those rows, which messages still name as before."""
+        import pandas as pd
+
+        codes, used = pd.factorize(self.codes[rows])
+        size, written, place = len(self.codes), self.written, self.place
+        return dataclasses.replace(
+            self,
+            texts=[self.texts[i] for i in used],
+            codes=codes.astype(np.int32),
+            parsed=None if self.parsed is None else self.parsed[rows],
+            written=written and (lambda: written().take(rows)),
+            place=lambda row: place(int(np.arange(size)[rows][row])),
+        )
+
+    def taken_as_text(self) -> "Column":
+        return dataclasses.replace(self, as_text=True, markers={""})
+
+    @functools.cached_property
+    def in_full(self) -> "Column":
+        """The column with every cell's own text."""
+        if self.written is None:
+            return self
+        full = self.written()
+        return dataclasses.replace(
+            self, texts=full.texts, codes=full.codes, parsed=None, written=None
+        )
+
+    def same_as(self, row: int) -> np.ndarray:
+        """Mark the rows whose cell equals that of `row`."""
+        if self.parsed is None or np.isnan(self.parsed[row]):
+            return self.codes == self.codes[row]
+        return self.parsed == self.parsed[row]
 
     def is_numeric(self) -> bool:
         """Whether the column is meant as numbers, even if some cells are spoilt."""
         if self.as_text:
             return False
         # A sample will do: `numbers` checks every cell, and so many categories are refused.
-        quantity = np.array([is_quantity(text) for text in self.texts[: 4 * MAX_CATEGORIES]])
-        by_rows = np.average(quantity, weights=np.bincount(self.codes)[: len(quantity)])
-        return bool(quantity.mean() >= 0.5 or by_rows >= 0.5)
+        sample = self.texts[: 4 * MAX_CATEGORIES]
+        quantity = np.array([is_quantity(text) for text in sample])
+        if quantity.mean() >= 0.5 or (quantity.any() and all(quantity | self._marked(sample))):
+            return True
+        return bool(np.average(quantity, weights=np.bincount(self.codes)[: len(sample)]) >= 0.5)
+
+    def gaps(self) -> np.ndarray:
+        """Mark the rows whose cell says that it has no value."""
+        return self._marked(self.texts)[self.codes]
+
+    def gap_markers(self) -> list[str]:
+        return list(itertools.compress(self.texts, self._marked(self.texts)))
+
+    def refuse_gaps(self, gaps: np.ndarray) -> None:
+        """Refuse the first of the marked rows, if there is one."""
+        if not gaps.any():
+            return
+        row, full = int(gaps.argmax()), self.in_full
+        text = full.texts[full.codes[row]]
+        could_be_a_name = text and self.keep_as_text and not self.as_text and not self.is_numeric()
+        raise ValueError(
+            f"{self.title} has a missing value{f' ({text!r})' if text else ''} in "
+            f"{self.place(row)}; fill it in, or {self.mend_gaps}"
+            + (f". If it is a name, {self.keep_as_text}" if could_be_a_name else "")
+        )
 
     def numbers(self) -> np.ndarray:
-        """Return every row's number."""
-        for text in itertools.filterfalse(_NUMBER[self.decimal].fullmatch, self.texts):
+        """Return every row's number, with NaN for a gap."""
+        marked = self._marked(self.texts)
+        texts = list(itertools.compress(self.texts, ~marked))
+        for text in itertools.filterfalse(NUMBER[self.decimal].fullmatch, texts):
             self._refuse_word(text)
-        values = np.array([float(text.replace(",", ".")) for text in self.texts])
-        if not np.isfinite(values).all():
-            self._refuse(self.texts[np.isfinite(values).argmin()], "which is too large")
-        return values[self.codes]
+        values = np.full(len(marked), np.nan)
+        values[~marked] = [float(text.replace(",", ".")) for text in texts]
+        if np.isinf(values).any():
+            self._refuse(self.texts[np.isinf(values).argmax()], "which is too large")
+        if self.parsed is None:
+            return values[self.codes]
+        unparsed = np.flatnonzero(np.isnan(self.parsed))
+        numbers = self.parsed.copy()
+        numbers[unparsed] = values[self.codes[unparsed]]
+        return numbers
 
     def categories(self) -> tuple[list[str], np.ndarray]:
         """Return the sorted distinct texts, and each row's position among them."""
-        spellings: dict[str, str] = {}
-        for text in self.texts:
-            if not text:
-                self._refuse_missing(text)
-            if self.as_text:
-                continue
-            if _HIDDEN.search(text):
-                self._refuse(
-                    text,
-                    "with a line break or a hidden character; look for an open quote, "
-                    f"or {self.keep_as_text}",
-                )
-            if (first := spellings.setdefault(fold(text), text)) != text:
-                self._refuse_twin(text, first)
-        return in_order(self.texts, self.codes)
+        full = self.in_full
+        if "" in full.texts:
+            full.refuse_gaps(full.codes == full.texts.index(""))
+        if not self.as_text:
+            full._check_spellings()
+        return in_order(full.texts, full.codes)
 
     def labels(self) -> np.ndarray:
         """Return every row's class: a number in a column of numbers, else its text."""
+        self.refuse_gaps(self.gaps())
         if not self.is_numeric():
             return self._names()
         values = self.numbers()
@@ -82,60 +149,78 @@ class Column:
 
     def identifiers(self) -> np.ndarray:
         """Return every row's id. Digits are read exactly, however many there are."""
-        integers = [re.fullmatch(r"([-+]?\d+)([.,]00?)?", text) for text in self.texts]
-        if self.as_text or not (all(integers) or self.is_numeric()):
+        self.refuse_gaps(self.gaps())
+        full = self.in_full
+        integers = [re.fullmatch(r"([-+]?\d+)([.,]00?)?", text) for text in full.texts]
+        if self.as_text or not (all(integers) or full.is_numeric()):
             return self._names()
-        if gaps := self.gap_markers():
-            self._refuse_missing(gaps[0])
         if None in integers:
-            self._refuse(
-                self.texts[integers.index(None)],
+            full._refuse(
+                full.texts[integers.index(None)],
                 f"among ids that are whole numbers; correct it, or {self.keep_as_text}",
             )
-        return np.array([int(match[1]) for match in integers if match], object)[self.codes]
+        return np.array([int(match[1]) for match in integers if match], object)[full.codes]
 
-    def gap_markers(self) -> list[str]:
-        """Return the texts that often stand for a missing value."""
-        return [text for text in self.texts if text.casefold() in _GAPS]
+    def _marked(self, texts: list[str]) -> np.ndarray:
+        return np.array([text.casefold() in self.markers for text in texts], bool)
 
     def _names(self) -> np.ndarray:
-        if not self.as_text and (gaps := self.gap_markers()):
-            self._refuse_missing(gaps[0])
         names, codes = self.categories()
         return np.array(names, object)[codes]
 
+    def _check_spellings(self) -> None:
+        spellings: dict[str, str] = {}
+        for text in self.texts:
+            if _HIDDEN.search(text):
+                self._refuse(
+                    text,
+                    "with a line break or a hidden character; look for an open quote, "
+                    f"or {self.keep_as_text}",
+                )
+            if (first := spellings.setdefault(fold(text).removesuffix("."), text)) == text:
+                continue
+            how = f"letter case or spacing, so spell them alike, or {self.keep_as_text}"
+            if fold(text) != fold(first):
+                how = "a final period, so spell them alike"
+            where = self._first_place(first)
+            self._refuse(text, f"but {first!r:.60} in {where}; they differ only in {how}")
+
     def _refuse_word(self, text: str) -> NoReturn:
-        if text.casefold() in _GAPS:
-            self._refuse_missing(text)
         other = "," if self.decimal == "." else "."
-        if _NUMBER[other].fullmatch(text):
+        if NUMBER[other].fullmatch(text):
             mark = "comma" if other == "," else "point"
             self._refuse(
                 text, f"which is not a number; for a decimal {mark}, read with decimal={other!r}"
             )
         cure = f", or {self.keep_as_text}" if self.keep_as_text else ""
+        if not any(map(str.isdigit, text)):  # no code among codes, so `as_text` would misread
+            cure = f", or if it marks a missing value pass gap={text!r:.40} and missing='drop'"
         self._refuse(text, f"which is not a number; correct it{cure}")
-
-    def _refuse_twin(self, text: str, first: str) -> NoReturn:
-        self._refuse(
-            text,
-            f"but {first!r:.60} in {self._first_place(first)}; they differ only in letter case "
-            f"or spacing, so spell them alike, or {self.keep_as_text}",
-        )
-
-    def _refuse_missing(self, text: str) -> NoReturn:
-        shown = f" ({text!r})" if text else ""
-        cure = f", or {self.keep_as_text}" if text and self.keep_as_text else ""
-        raise ValueError(
-            f"{self.title} has a missing value{shown} in {self._first_place(text)}; "
-            f"fill it in or remove the row{cure}"
-        )
 
     def _refuse(self, text: str, why: str) -> NoReturn:
         raise ValueError(f"{self.title} holds {text!r:.60} in {self._first_place(text)}, {why}")
 
     def _first_place(self, text: str) -> str:
         return self.place(int(np.argmax(self.codes == self.texts.index(text))))
+
+
+def of_cells(cells: Any) -> Column:
+    """Return cells of any type as trimmed text. None and NaN become empty."""
+    import pandas as pd
+
+    codes, values = pd.factorize(cells, use_na_sentinel=False)
+    gaps = pd.isna(values)
+    trimmed = ["" if gap else str(value).strip() for value, gap in zip(values, gaps, strict=True)]
+    merged, texts = pd.factorize(np.array(trimmed, object))
+    return Column(texts.tolist(), merged.astype(np.int32)[codes])
+
+
+def of_numbers(values: np.ndarray) -> Column:
+    """Return floats as a column, with NaN for a gap."""
+    kinds = np.isnan(values) + 2 * np.isinf(values)
+    parsed = np.where(kinds, np.nan, values)
+    column = Column([STAND_IN, "", "inf"], kinds, parsed, lambda: of_cells(values))
+    return column.take(slice(None))
 
 
 def is_quantity(text: str) -> bool:
@@ -147,17 +232,6 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def distinct_texts(cells: Any) -> tuple[list[str], np.ndarray]:
-    """Return the cells' distinct texts, trimmed, and each cell's position among them."""
-    import pandas as pd
-
-    codes, values = pd.factorize(cells, use_na_sentinel=False)
-    gaps = pd.isna(values)
-    trimmed = ["" if gap else str(value).strip() for value, gap in zip(values, gaps, strict=True)]
-    merged, texts = pd.factorize(np.array(trimmed, object))
-    return texts.tolist(), merged.astype(np.int32)[codes]
-
-
 def in_order(values: Sequence[Any], codes: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """Sort distinct values, as text if they do not compare, and renumber the codes to match."""
     try:
@@ -167,99 +241,9 @@ def in_order(values: Sequence[Any], codes: np.ndarray) -> tuple[list[Any], np.nd
     return [values[i] for i in order], np.argsort(order).astype(np.int32)[codes]
 
 
-def encode(name: str, values: Any) -> tuple[list[Hashable], np.ndarray]:
-    """Return the sorted distinct values of any type, and each row's position among them."""
-    import pandas as pd
-
-    values = np.asarray(values) if hasattr(values, "__array__") else values
-    if not isinstance(values, np.ndarray | list | tuple | range) or getattr(values, "ndim", 1) != 1:
-        got = f"shape {list(values.shape)}" if hasattr(values, "shape") else f"{values!r:.60}"
-        raise ValueError(f"{name} must hold one value for each row, got {got}")
-    try:
-        codes, found = pd.factorize(pd.Series(values))
-    except TypeError as error:
-        raise ValueError(f"{name} must hold one value for each row: {error}") from None
-    if (codes < 0).any():
-        raise ValueError(f"{name} has a missing value in row {codes.argmin()}")
-    distinct = found.tolist()
-    if found.dtype == object and len(set(map(str, distinct))) < len(distinct):
-        raise ValueError(f"{name} holds one value under two types, such as 1 and '1'")
-    return in_order(distinct, codes)
-
-
-def find(argument: str, wanted: Any, names: Sequence[str]) -> int:
-    """Return the position of the column that `wanted` names, in any letter case, or counts."""
-    shown = ", ".join(f"{name!r:.40}" for name in names[:40]) + (", ..." if names[40:] else "")
-    if isinstance(wanted, bool) or not isinstance(wanted, str | int | np.integer):
-        raise ValueError(f"{argument} must be a column's name or position, got {wanted!r:.60}")
-    if not isinstance(wanted, str):
-        if not -len(names) <= wanted < len(names):
-            raise ValueError(
-                f"{argument}={wanted} is out of range: positions count from 0, "
-                f"and there are {len(names)} columns"
-            )
-        return int(wanted) % len(names)
-    matches = [i for i, name in enumerate(names) if name == wanted]
-    matches = matches or [i for i, name in enumerate(names) if fold(name) == fold(wanted)]
-    if len(matches) != 1:
-        problem = f"names {len(matches)} columns" if matches else "is not a column"
-        raise ValueError(f"{argument}={wanted!r} {problem}; the columns found are {shown}")
-    return matches[0]
-
-
-def feature_matrix(columns: Sequence[Column | np.ndarray]) -> np.ndarray:
-    """Stack the columns, with one indicator for each category of a text column."""
-    if not columns:
-        raise ValueError("the table has no column left for the features")
-    rows = len(columns[0].codes if isinstance(columns[0], Column) else columns[0])
-    check_size(rows, sum(map(_width, columns)))
-    return np.column_stack([_features(column) for column in columns])
-
-
-def _width(column: Column | np.ndarray) -> int:
-    if isinstance(column, np.ndarray) or column.is_numeric():
-        return 1
-    if len(column.texts) > MAX_CATEGORIES:
-        raise ValueError(
-            f"{column.title} has {len(column.texts):,} categories, and the limit is "
-            f"{MAX_CATEGORIES}; drop the column, or group its rare values"
-        )
-    return len(column.texts)
-
-
-def _features(column: Column | np.ndarray) -> np.ndarray:
-    if isinstance(column, np.ndarray):
-        return column
-    if column.is_numeric():
-        return column.numbers()
-    names, codes = column.categories()
-    return np.eye(len(names))[codes]
-
-
 def check_size(rows: int, features: int) -> None:
     if features > MAX_FEATURES or rows * features > MAX_CELLS:
         raise ValueError(
             f"the table gives {rows:,} rows of {features:,} features, and the limits are "
             f"{MAX_FEATURES:,} features and {MAX_CELLS:,} values; use fewer rows or columns"
         )
-
-
-def of_frame(frame: Any) -> list[Column | np.ndarray]:
-    """Return a DataFrame's columns: numbers as they are, and the rest as text."""
-    check_size(*frame.shape)
-    return [of_series(f"column {name!r}", series) for name, series in frame.items()]
-
-
-def of_series(title: str, series: Any) -> Column | np.ndarray:
-    def place(row: int) -> str:
-        return f"row {series.index.tolist()[row]!r}"
-
-    if series.dtype.kind in "biuf":
-        values = series.to_numpy(np.float64, na_value=np.nan)
-        if not np.isfinite(values).all():
-            row = int(np.isfinite(values).argmin())
-            raise ValueError(f"{title} has a missing or infinite value in {place(row)}")
-        return values
-    texts, codes = distinct_texts(series)
-    cure = "give the column the dtype 'category' to take its cells as written"
-    return Column(title, texts, codes, place, cure, as_text=series.dtype == "category")

@@ -1,0 +1,156 @@
+"""Lines of text into cells, cut at a separator or at runs of spaces."""
+
+import itertools
+import re
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fedjax_bandits.data import cells, columns
+from fedjax_bandits.data.files import Text
+from fedjax_bandits.data.grids import Grid
+
+SEPARATORS = ",;\t|"
+
+_MOVIELENS_ROW = re.compile(r"[^,;\t|]+::[^,;\t|]+::")
+_LIBSVM_ROW = re.compile(r"\s*[-+.,\d]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)*\s*(#.*)?")
+_SAMPLE = 100  # lines
+# Cells arrive as text and the header as a row, so that DuckDB guesses only the separator and
+# where the table starts. Both guesses are checked afterwards.
+_TEXT_ONLY = {
+    "all_varchar": True,
+    "header": False,
+    "comment": "",
+    "quotechar": '"',
+    "escapechar": '"',
+    "hive_partitioning": False,
+}
+_USE_WHITESPACE = "if runs of spaces or tabs part its columns, pass format='whitespace'"
+
+
+def read_delimited(text: Text, separator: str | None, decimal: str) -> Grid:
+    import duckdb
+
+    last = text.lines[-1]
+    if separator is None and _MOVIELENS_ROW.match(last):
+        separator = "::"
+    separators = [separator] if separator else list(SEPARATORS)
+    columns.check_size(len(text.lines), max(map(last.count, separators)))
+    comments = _count_comments(text, separators)
+    text = text[comments:]
+    database, options = cells.connect(), _TEXT_ONLY | {"sep": separator}
+    with cells.copy_of("\n".join([*text.lines, ""]).encode()) as copy:
+        try:
+            found = cells.read_columns(database, database.read_csv(copy, **options), decimal)
+        except duckdb.Error:
+            _refuse_uneven(text, separator)
+    if len(found) < 2:
+        _refuse_uneven(text, separator)
+
+    starts = _first_lines(text, database, len(found[0].codes))
+    cut = re.compile("|".join(map(re.escape, separators))).split
+    above = [
+        (text.numbers[i], [cell.strip('" ') for cell in cut(text.lines[i])])
+        for i in range(starts[0])
+    ]
+    grid = Grid(text.file, found, text.numbers[starts], above=above, comments=comments)
+    grid = grid.without_empty_end()
+    _check_cut(text, grid, separator)
+    return grid
+
+
+def read_whitespace(text: Text, decimal: str) -> Grid:
+    import pandas as pd
+
+    columns.check_size(len(text.lines), len(text.lines[-1].split()) - 1)
+    comments = _count_comments(text, [None])
+    text = text[comments:]
+    lines = [re.sub(r"^#\s+", "#", text.lines[0]), *text.lines[1:]]  # a header, as NumPy saves it
+    try:
+        rows = np.loadtxt(lines, dtype=object, comments=None, quotechar='"', ndmin=2)
+    except ValueError:
+        _refuse_uneven(text, None, at_spaces=True)
+    if len(rows) != len(lines) or rows.shape[1] < 2:
+        _refuse_uneven(text, None, at_spaces=True)
+    database = cells.connect()
+    found = cells.read_columns(database, database.from_df(pd.DataFrame(rows, dtype=object)), decimal)
+    return Grid(text.file, found, text.numbers, comments=comments)
+
+
+def refuse_libsvm(text: Text) -> None:
+    """Refuse index:value pairs, which any way of cutting would misread."""
+    sample = [line for line in text.lines[:_SAMPLE] if not line.startswith("#")]
+    if all(map(_LIBSVM_ROW.fullmatch, sample)) and any(":" in line for line in sample):
+        raise ValueError(
+            f"{text.file} holds index:value pairs, as in {sample[0]!r:.60}; pass "
+            "format='libsvm' and label=0"
+        )
+
+
+def _width(line: str, separator: str | None) -> int:
+    """Count a line's cells; 0 if it leaves a quote open. None stands for runs of spaces."""
+    unquoted = re.sub(r'"[^"]*"', "x", line)
+    return 0 if '"' in unquoted else len(unquoted.split(separator))
+
+
+def _count_comments(text: Text, separators: list[Any]) -> int:
+    """Count the first lines that start with #, but for the last ones that could be rows."""
+    marked = list(itertools.takewhile(lambda line: line.startswith("#"), text.lines))
+    if len(marked) == len(text.lines):
+        return 0
+    widths = {s: _width(text.lines[len(marked)], s) for s in separators}
+    while marked and any(1 < widths[s] == _width(marked[-1][1:], s) for s in separators):
+        marked.pop()
+    return len(marked)
+
+
+def _first_lines(text: Text, database: Any, rows: int) -> np.ndarray:
+    """Find each row's line, counting from the end, since DuckDB may skip lines at the start."""
+    spans = np.ones(rows, int) + (cells.line_breaks(database) if rows < len(text.lines) else 0)
+    return len(text.lines) - spans[::-1].cumsum()[::-1]
+
+
+def _check_cut(text: Text, grid: Grid, separator: str | None) -> None:
+    """Catch `1,5;2,5` cut at its commas, and aligned columns cut at each space."""
+    for column, other in itertools.product(grid.columns, "" if separator else ";\t|"):
+        if all(other in cell for cell in column.texts):
+            raise ValueError(
+                f"{text.file} can be cut into columns in two ways, since every row has a cell "
+                f"like {column.texts[0]!r:.40}; name the separator, as in separator={other!r}"
+            )
+    is_scattered = any("" in column.texts and any(column.texts) for column in grid.columns)
+    if is_scattered and 1 < _aligned_width(text) < len(grid.columns):
+        raise ValueError(f"{text.file} has empty cells in varying columns; {_USE_WHITESPACE}")
+
+
+def _aligned_width(text: Text) -> int:
+    """Count the columns of a table that only spaces and tabs part. 0 for any other text."""
+    if any(mark in text.lines[-1] for mark in ",;|"):
+        return 0
+    widths = {_width(line, None) for line in text.lines}
+    return widths.pop() if len(widths) == 1 else 0
+
+
+def _refuse_uneven(text: Text, separator: str | None, at_spaces: bool = False) -> NoReturn:
+    """Name the line that keeps the file from being a table."""
+    if not at_spaces:
+        sample = text.lines[:_SAMPLE]
+        separator = separator or max(SEPARATORS, key=lambda s: sum(s in line for line in sample))
+    widths = np.array([_width(line, separator) for line in text.lines])
+    usual = np.bincount(widths).argmax()
+    odd = np.flatnonzero(widths != usual)
+    past_any_title = odd[odd > np.argmax(widths == usual)]
+    if usual < 2 or not odd.size:
+        cure = "" if at_spaces else f", or {_USE_WHITESPACE}"
+        raise ValueError(
+            f"{text.file} is not a table of two or more columns; check its quotes and its "
+            f"separator{cure}. It starts {text.lines[0]!r:.80}"
+        )
+    row = past_any_title[0] if past_any_title.size else odd[0]
+    if not past_any_title.size and len(odd) > 2 and len(set(widths[odd])) == 1:
+        row, usual = odd[-1] + 1, widths[0]  # a second table, longer than the first
+    fault = f"{widths[row]} cell(s), where others have {usual}" if widths[row] else "an open quote"
+    cure = "correct or remove it"
+    if not at_spaces and _aligned_width(text) > 1:
+        cure = _USE_WHITESPACE
+    raise ValueError(f"{text.place(row)} has {fault}: {text.lines[row]!r:.80}; {cure}")

@@ -1,0 +1,89 @@
+"""A file on this machine, unpacked if it is gzip, as bytes or as numbered lines."""
+
+import dataclasses
+import gzip
+import io
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MAX_BYTES = 128_000_000
+
+
+class NotTextError(ValueError):
+    """The bytes are not text in the given encoding."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """The lines of a file that hold something, and their numbers."""
+
+    file: str
+    lines: list[str]
+    numbers: np.ndarray
+
+    def __getitem__(self, lines: slice) -> "Text":
+        return Text(self.file, self.lines[lines], self.numbers[lines])
+
+    def place(self, index: int) -> str:
+        return f"line {self.numbers[index]} of {self.file}"
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    name: str
+    suffix: str  # in lower case, and before any ".gz"
+    content: bytes
+
+    @classmethod
+    def load(cls, path: Any, argument: str = "path") -> "File":
+        if not isinstance(path, str | os.PathLike):
+            raise ValueError(f"{argument} must be the path of a file, got {path!r:.60}")
+        file = Path(path).expanduser()
+        is_packed = file.suffix.lower() == ".gz"
+        try:
+            if not file.is_file():
+                raise ValueError(f"{argument} {os.fspath(path)!r} is not a file on this machine")
+            check_bytes(file.name, file.stat().st_size)
+            with (gzip.open if is_packed else open)(file, "rb") as stream:
+                content = stream.read(MAX_BYTES + 1)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ValueError(
+                f"{file.name} is not a whole gzip file ({error}); fetch it again, or remove "
+                "'.gz' from its name if it is unpacked already"
+            ) from None
+        except OSError as error:
+            raise ValueError(f"cannot read {file}: {error.strerror}") from None
+        check_bytes(file.name, len(content), "unpacks to at least")
+        return cls(file.name, Path(file.stem if is_packed else file).suffix.lower(), content)
+
+    def text(self, encoding: str, blank: str | None = None) -> Text:
+        """Return the lines that hold more than spaces, or than the characters of `blank`."""
+        refusal = NotTextError(
+            f"{self.name} is not {encoding} text; save it as UTF-8, or name its encoding, as in "
+            "encoding='cp1252' or 'utf-16'"
+        )
+        try:
+            text = io.TextIOWrapper(io.BytesIO(self.content), encoding).read()
+        except UnicodeError:
+            raise refusal from None
+        except (LookupError, TypeError):
+            raise ValueError(f"encoding must be a name such as 'utf-8', got {encoding!r}") from None
+        if "\0" in text:
+            raise refusal
+        lines = text.removeprefix("\ufeff").split("\n")
+        filled = [i for i, line in enumerate(lines) if line.strip(blank)]
+        if not filled:
+            raise ValueError(f"{self.name} is empty")
+        return Text(self.name, [lines[i] for i in filled], np.array(filled) + 1)
+
+
+def check_bytes(name: str, size: int, verb: str = "has") -> None:
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{name} {verb} {size:,} bytes, and the limit is {MAX_BYTES:,}; use a sample of its "
+            "rows"
+        )
