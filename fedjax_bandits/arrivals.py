@@ -10,7 +10,7 @@ from fedjax_bandits._jax import random
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.protocols import Arrivals
 
-__all__ = ["Everyone", "Recorded", "Subset", "Uniform", "Weighted"]
+__all__ = ["Cycle", "Everyone", "Recorded", "Subset", "Uniform", "Weighted"]
 
 
 @component
@@ -132,6 +132,19 @@ class Recorded(Arrivals):
 
     def draw(self, key: PRNGKeyArray, index: Array) -> Array:
         return jnp.asarray(self.ids).at[index].get(mode="clip")
+
+
+@component
+class Cycle(Recorded):
+    """A given order, as for `Recorded`, which begins again when it ends."""
+
+    def most_pulls(self, rounds: int) -> int:
+        recorded = np.shape(self.ids)[0]
+        laps, rest = divmod(rounds, recorded)
+        return laps * super().most_pulls(recorded) + super().most_pulls(rest)
+
+    def draw(self, key: PRNGKeyArray, index: Array) -> Array:
+        return super().draw(key, index % np.shape(self.ids)[0])
 
 
 def _width_axis(ids: ArrayLike) -> dict[str, None]:

@@ -16,7 +16,7 @@ MAX_CELLS = 50_000_000
 
 NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
 GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
-STAND_IN = "0"  # the text of a cell that was parsed in bulk
+STAND_IN = "0e0"  # the text of a cell that was parsed in bulk
 # What people mean as a quantity, though it is no plain number: 1,5  $12  40%  5 kg  2024-01-31.
 _QUANTITY = re.compile(
     r"[-+\u2212('$€£¥\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*([-%$€£¥)]|(?!st|nd|rd|th)[^\W\d]{1,4})?"
@@ -38,7 +38,8 @@ class Column:
     codes: np.ndarray  # each row's position in `texts`
     parsed: np.ndarray | None = None  # NaN where the cell is no plain number
     written: Callable[[], "Column"] | None = None
-    title: str = ""  # how messages name the column
+    name: str = ""  # how messages name the column
+    file: str = ""
     place: Callable[[int], str] = str  # how messages name a row
     keep_as_text: str = ""  # how the user can say that the cells are meant as written
     mend_gaps: str = "pass missing='drop'"
@@ -46,6 +47,13 @@ class Column:
     markers: Collection[str] = GAPS  # the texts that mean no value, in lower case
     decimal: str = "."
     fault: str = ""  # why the column cannot be used at all
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} of {self.file}" if self.file else self.name
+
+    def where(self, row: int) -> str:
+        return f"{self.place(row)} of {self.file}" if self.file else self.place(row)
 
     def take(self, rows: slice | np.ndarray) -> "Column":
         """Return the column of only those rows, which messages still name as before."""
@@ -63,7 +71,30 @@ class Column:
         )
 
     def taken_as_text(self) -> "Column":
-        return dataclasses.replace(self, as_text=True, markers={""})
+        return dataclasses.replace(self.in_full, as_text=True, markers={""})
+
+    def with_gap(self, gap: float | str | None) -> "Column":
+        """Return the column in which the cells that equal `gap` are missing too."""
+        if gap is None or not (gaps := self.equal_to(gap)).any():
+            return self
+        marker = gap if isinstance(gap, str) else np.format_float_positional(gap, trim="-")
+        return dataclasses.replace(
+            self,
+            texts=[*self.texts, marker],
+            codes=np.where(gaps, len(self.texts), self.codes),
+            parsed=None if self.parsed is None else np.where(gaps, np.nan, self.parsed),
+            markers={*self.markers, marker.casefold()},
+        ).take(slice(None))
+
+    def equal_to(self, value: float | str) -> np.ndarray:
+        if isinstance(value, str):
+            equal = [text.casefold() == value.casefold() for text in self.texts]
+        elif self.parsed is None:
+            is_number = NUMBER[self.decimal].fullmatch
+            equal = [bool(is_number(t)) and float(t.replace(",", ".")) == value for t in self.texts]
+        else:
+            return self.parsed == value
+        return np.array(equal)[self.codes]
 
     @functools.cached_property
     def in_full(self) -> "Column":
@@ -129,13 +160,19 @@ class Column:
         numbers[unparsed] = values[self.codes[unparsed]]
         return numbers
 
+    def measures(self) -> np.ndarray:
+        """Return every row's number, for a column that can be neither text nor missing."""
+        column = dataclasses.replace(self, keep_as_text="", markers={*self.markers, *GAPS})
+        column.refuse_gaps(column.gaps())
+        return column.numbers()
+
     def categories(self) -> tuple[list[str], np.ndarray]:
         """Return the sorted distinct texts, and each row's position among them."""
         full = self.in_full
         if "" in full.texts:
             full.refuse_gaps(full.codes == full.texts.index(""))
         if not self.as_text:
-            full._check_spellings()
+            full.check_spellings()
         return in_order(full.texts, full.codes)
 
     def labels(self) -> np.ndarray:
@@ -168,7 +205,7 @@ class Column:
         names, codes = self.categories()
         return np.array(names, object)[codes]
 
-    def _check_spellings(self) -> None:
+    def check_spellings(self) -> None:
         spellings: dict[str, str] = {}
         for text in self.texts:
             if _HIDDEN.search(text):
@@ -193,6 +230,8 @@ class Column:
                 text, f"which is not a number; for a decimal {mark}, read with decimal={other!r}"
             )
         cure = f", or {self.keep_as_text}" if self.keep_as_text else ""
+        if text.casefold().lstrip("+-") in ("inf", "infinity"):
+            self._refuse(text, "which is too large")
         if not any(map(str.isdigit, text)):  # no code among codes, so `as_text` would misread
             cure = f", or if it marks a missing value pass gap={text!r:.40} and missing='drop'"
         self._refuse(text, f"which is not a number; correct it{cure}")

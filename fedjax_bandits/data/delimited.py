@@ -73,7 +73,9 @@ def read_whitespace(text: Text, decimal: str) -> Grid:
     if len(rows) != len(lines) or rows.shape[1] < 2:
         _refuse_uneven(text, None, at_spaces=True)
     database = cells.connect()
-    found = cells.read_columns(database, database.from_df(pd.DataFrame(rows, dtype=object)), decimal)
+    found = cells.read_columns(
+        database, database.from_df(pd.DataFrame(rows, dtype=object)), decimal
+    )
     return Grid(text.file, found, text.numbers, comments=comments)
 
 

@@ -88,7 +88,9 @@ def _read_parquet(file: File, decimal: str) -> Grid:
             # A dictionary packs repeated texts, and the sizes above do not count that.
             texts = [f"strlen(#{i + 1})" for i, t in enumerate(relation.types) if t.id == "varchar"]
             spelt = relation.aggregate(" + ".join(["0", *(f"fsum({t})" for t in texts)]))
-            files.check_bytes(file.name, int(spelt.fetchone()[0] or 0) if texts else 0, "unpacks to")
+            files.check_bytes(
+                file.name, int(spelt.fetchone()[0] or 0) if texts else 0, "unpacks to"
+            )
             found = cells.read_columns(database, relation, ".")
         except duckdb.Error as error:
             raise _unreadable(file.name, "Parquet", str(error).replace(copy, file.name)) from None
@@ -114,7 +116,9 @@ def _read_xlsx(file: File, decimal: str) -> Grid:
     except (zipfile.BadZipFile, python_calamine.CalamineError) as error:
         raise _unreadable(file.name, "xlsx", error) from None
     # A cell that holds a number has no decimal mark of its own.
-    sheet = sheet.map(lambda c: str(c).replace(".", decimal) if type(c) is float else str(c).strip())
+    sheet = sheet.map(
+        lambda c: str(c).replace(".", decimal) if type(c) is float else str(c).strip()
+    )
     sheet = sheet.loc[(sheet != "").any(axis=1), (sheet != "").any().cummax()]
     if sheet.shape[1] < 2:
         raise ValueError(f"the first sheet of {file.name} holds no table of two or more columns")

@@ -97,7 +97,9 @@ def _after_comments(grid: Grid, start: int, label: Any, names: list[str]) -> int
     if below + 1 == len(grid.lines) or _is_header(grid, below, label, names) is False:
         return start
     numeric = [column.take(slice(below + 1, None)).is_numeric() for column in grid.columns]
-    words = [c.casefold() not in columns.GAPS and not columns.is_quantity(c) for c in grid.row(below)]
+    words = [
+        c.casefold() not in columns.GAPS and not columns.is_quantity(c) for c in grid.row(below)
+    ]
     if np.logical_and(numeric, words).any() or wanted & set(map(columns.fold, grid.row(below))):
         return below
     if any(numeric):

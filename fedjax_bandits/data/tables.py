@@ -42,12 +42,14 @@ class Table:
         roles = {role: self.find(role, one) for role, one in wanted.items() if one is not None}
         if len(set(roles.values())) < len(roles):
             raise ValueError(f"{', '.join(roles)} must be different columns, got positions {roles}")
+        self._check_usable(roles.values())
         return roles
 
     def features(self, without: Collection[int], drop: Any) -> list[Column]:
         """Return the other columns that are not dropped."""
         left_out = {*without, *self.find_all("drop", drop)}
         kept = [position for position in range(len(self.columns)) if position not in left_out]
+        self._check_usable(kept)
         for position in kept:
             if self.names and is_unnamed(self.names[position]):
                 # A saved index would give away the labels of a sorted file.
@@ -62,6 +64,14 @@ class Table:
         """Return how the user would name this column in an argument."""
         return repr(self.names[position] or position if self.names else position)
 
+    def _check_usable(self, positions: Collection[int]) -> None:
+        for position in positions:
+            if (column := self.columns[position]).fault:
+                raise ValueError(
+                    f"{column.title} {column.fault}; spread it over plain columns, or pass "
+                    f"drop=[{self.handle(position)}]"
+                )
+
     def __str__(self) -> str:
         layout = "a header" if self.names else "no header"
         if self.title_lines:
@@ -69,26 +79,32 @@ class Table:
         return f"{self.file}: {self.rows:,} rows, {len(self.columns)} columns, {layout}"
 
 
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """The user's options for reading a file."""
+
+    format: str | None
+    as_text: Any
+    header: bool | None
+    separator: str | None
+    decimal: str
+    encoding: str
+
+    def __post_init__(self) -> None:
+        validation.one_of("decimal", self.decimal, (".", ","))
+        if self.header is not None:
+            validation.flag("header", self.header)
+        if (separator := self.separator) is not None and not (
+            isinstance(separator, str) and re.fullmatch(r'[^"\r\n]{1,4}', separator)
+        ):
+            raise ValueError(f"separator must be 1 to 4 characters, such as ';', got {separator!r}")
+
+
 def read(
-    path: str | os.PathLike[str],
-    *,
-    wanted: Sequence[Any],
-    label: Any = None,
-    format: str | None,
-    as_text: Any,
-    header: bool | None,
-    separator: str | None,
-    decimal: str,
-    encoding: str,
+    path: str | os.PathLike[str], reading: Reading, *, wanted: Sequence[Any], label: Any = None
 ) -> Table:
     """Read a table. A name among the `wanted` columns implies a header."""
-    validation.one_of("decimal", decimal, (".", ","))
-    if header is not None:
-        validation.flag("header", header)
-    if separator is not None and not (
-        isinstance(separator, str) and re.fullmatch(r'[^"\r\n]{1,4}', separator)
-    ):
-        raise ValueError(f"separator must be 1 to 4 characters, such as ';', got {separator!r}")
+    format, as_text, header, separator, decimal, encoding = dataclasses.astuple(reading)
     names = [name for name in wanted if isinstance(name, str)]
     if names and header is False:
         raise ValueError(f"{names[0]!r} cannot name a column with header=False; give a position")
@@ -112,12 +128,20 @@ def read(
         handle = table.handle(position)
         column = dataclasses.replace(
             column.taken_as_text() if position in listed else column,
-            title=f"column {handle} of {grid.file}",
+            name=f"column {handle}",
+            file=grid.file,
             place=lambda row: f"{unit} {lines[row]}",
             keep_as_text=f"pass as_text=[{handle}] to take the cells as written",
         )
         named.append(column.take(slice(first, None)))
     return dataclasses.replace(table, columns=named)
+
+
+def say(quiet: bool, *lines: Any) -> None:
+    """Print a loader's report, if there is more to it than its first line."""
+    validation.flag("quiet", quiet)
+    if not quiet and lines[1:]:
+        print(*lines, sep="\n  ")
 
 
 def is_unnamed(name: Any) -> bool:

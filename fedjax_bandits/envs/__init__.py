@@ -1,7 +1,9 @@
 """Environments: the arms on offer, and what they pay."""
 
 from fedjax_bandits.envs.classification import Classification
+from fedjax_bandits.envs.events import Events
 from fedjax_bandits.envs.fixed_per_agent import FixedPerAgent
+from fedjax_bandits.envs.logged import Logged
 from fedjax_bandits.envs.lower_bound import LowerBound
 from fedjax_bandits.envs.partly_shared import PartlyShared
 from fedjax_bandits.envs.pool import Pool
@@ -11,7 +13,9 @@ from fedjax_bandits.envs.uniform_box import UniformBox
 
 __all__ = [
     "Classification",
+    "Events",
     "FixedPerAgent",
+    "Logged",
     "LowerBound",
     "PartlyShared",
     "Pool",

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float32, Int, Int32, PRNGKeyArray
 
-from fedjax_bandits import validation
+from fedjax_bandits import arrivals, validation
 from fedjax_bandits._jax import random
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.data import columns, tables
+from fedjax_bandits.data import frames, preparation, tables
+from fedjax_bandits.envs.holders import Holders, holders_of
 from fedjax_bandits.protocols import Draw, Environment
 
 MAX_CLASSES = 1000
@@ -39,6 +40,15 @@ class _Split(NamedTuple):
     sizes: Int32[Array, " classes"]
 
 
+class _Turns(NamedTuple):
+    """One pass over rows that agents hold: who comes when, and with which of their own rows."""
+
+    agents: Int32[Array, " rows"]
+    ranks: Int32[Array, " rows"]
+    starts: Int32[Array, " agents"]
+    sizes: Int32[Array, " agents"]
+
+
 @component
 class Classification(Environment):
     """A classification data set as a bandit, with one arm and one model for each class.
@@ -47,7 +57,8 @@ class Classification(Environment):
     counts mistakes. Each seed shuffles the rows, and again on each pass.
 
     Args:
-        features: An array `[rows, dim]`, or a DataFrame, whose text columns are one-hot encoded.
+        features: An array or sparse matrix `[rows, dim]`, or a DataFrame, whose text columns are
+            one-hot encoded.
         labels: One label of any type for each row, or the name of a column of the DataFrame.
         passes: How many times the rows may be shown. A longer run is refused.
         standardize: Give each column mean 0 and variance 1, unless it holds only 0 and 1.
@@ -56,6 +67,13 @@ class Classification(Environment):
             whose mean is the mix of the whole data and whose parameters average this number.
             Smaller is more uneven. A pull then draws a class from the agent's mix, and a row
             of that class with replacement.
+        intercept: Add a last column of ones, before any scaling.
+        agent: Who holds each row, given as the labels are. Agents are numbered in sorted order,
+            and each sees only its own rows. Run it with `env.arrivals`.
+        missing: `"drop"` leaves out the rows with a missing value. `"mean"` fills a number with
+            its column's mean, and leaves out the rows with no label or agent.
+        gap: A number or text that also marks a missing value, such as -999.
+        quiet: Do not print what was dropped or filled.
 
     >>> import fedjax_bandits as fb
     >>> fb.envs.Classification([[1, 0], [0, 2], [1, 1]], ["cat", "dog", "cat"]).classes
@@ -69,29 +87,38 @@ class Classification(Environment):
     standardize: bool = static(default=False)
     unit_length: bool = static(default=True)
     dirichlet: float | None = None
+    intercept: bool = static(default=False)
+    agent: Any = None
+    missing: dataclasses.InitVar[str | None] = None
+    gap: dataclasses.InitVar[float | str | None] = None
+    quiet: dataclasses.InitVar[bool] = False
     _scaled: Any = dataclasses.field(init=False, repr=False)
+    _turns: Any = dataclasses.field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(
+        self, missing: str | None = None, gap: float | str | None = None, quiet: bool = False
+    ) -> None:
         validation.count("passes", self.passes)
-        validation.flag("standardize", self.standardize)
-        validation.flag("unit_length", self.unit_length)
         if self.dirichlet is not None:
             validation.number(
                 "dirichlet", self.dirichlet, lambda v: 1e-6 <= v <= 1e6, "between 1e-6 and 1e6"
             )
-        features, labels = self.features, self.labels
-        if hasattr(features, "iloc") and features.ndim == 2:
-            features, labels = _from_frame(features, labels)
-        if len(shape := getattr(features, "shape", ())) == 2:
-            columns.check_size(*shape)
-        features = validation.array("features", features, rows=None, dim=None)
-        scaled = _standardized(features) if self.standardize else features
+            if self.agent is not None:
+                raise ValueError("agent and dirichlet both deal the rows to agents; give only one")
+        roles = {"labels": self.labels, "agent": self.agent}
+        features, roles, notes = frames.tidy(self.features, roles, missing, gap)
+        holders = Holders.of(roles["agent"], len(features)) if "agent" in roles else None
         normalise(
             self,
             features=features,
-            labels=_encode_labels(labels, len(features)),
-            _scaled=_unit_rows(scaled) if self.unit_length else scaled,
+            labels=_encode_labels(roles.get("labels"), len(features)),
+            agent=holders,
+            _scaled=preparation.scaled(
+                features, self.intercept, self.standardize, self.unit_length
+            ),
+            _turns=holders and _even_turns(holders),
         )
+        tables.say(quiet, f"Classification: {len(features):,} rows", *notes)
 
     @classmethod
     def from_file(
@@ -99,8 +126,12 @@ class Classification(Environment):
         path: str | os.PathLike[str],
         *,
         label: str | int,
+        agent: str | int | None = None,
         drop: Sequence[str | int] = (),
         as_text: Sequence[str | int] = (),
+        missing: str | None = None,
+        gap: float | str | None = None,
+        format: str | None = None,
         header: bool | None = None,
         separator: str | None = None,
         decimal: str = ".",
@@ -110,14 +141,18 @@ class Classification(Environment):
         standardize: bool = False,
         unit_length: bool = True,
         dirichlet: float | None = None,
+        intercept: bool = False,
     ) -> "Classification":
-        """Read a delimited text file, one-hot encode its text columns, and say what was read.
+        """Read a table, one-hot encode its text columns, and say what was read.
 
         Args:
-            path: A file on this machine.
+            path: A file on this machine. With the suffix `.gz` it is unpacked first.
             label: The column of labels: a name in any letter case, or a position from 0.
+            agent: The column that says who holds each row.
             drop: Columns to leave out, such as an id.
             as_text: Columns whose cells are categories exactly as written, even if numbers.
+            format: `"delimited"`, `"whitespace"`, `"parquet"`, `"arff"`, `"libsvm"` or `"xlsx"`.
+                By default the suffix chooses, and an unknown one means delimited text.
             header: Whether a row names the columns. By default this is judged from the cells.
             separator: By default a comma, semicolon, tab or bar, whichever the file uses.
             decimal: The decimal mark, `"."` or `","`.
@@ -126,35 +161,26 @@ class Classification(Environment):
 
         The other arguments are those of the class.
         """
-        validation.flag("quiet", quiet)
-        table = tables.read(
-            path,
-            wanted=[label],
-            label=label,
-            header=header,
-            separator=separator,
-            decimal=decimal,
-            encoding=encoding,
-        )
-        target, found = table.find("label", label), table.with_text(as_text)
-        kept = sorted(set(range(len(found))) - {target} - table.find_all("drop", drop))
-        for position in kept:
-            if table.names and not table.names[position]:
-                # A saved index would give away the labels of a sorted file.
-                raise ValueError(
-                    f"{found[position].title} has no name in the first row; name it, remove that "
-                    f"row if it is a title, or pass drop=[{position}] if it numbers the rows"
-                )
+        gap = preparation.check_options(missing, gap)
+        reading = tables.Reading(format, as_text, header, separator, decimal, encoding)
+        table = tables.read(path, reading, wanted=[label, agent], label=label)
+        roles = table.find_roles(label=table.find("label", label), agent=agent)
+        needed = [preparation.names_with_gap(table.columns[i], gap) for i in roles.values()]
+        prepared = preparation.prepare(table.features(roles.values(), drop), needed, missing, gap)
+        labels, *holders = (column.take(prepared.kept) for column in needed)
         env = cls(
-            columns.feature_matrix([found[position] for position in kept]),
-            _encode_labels(found[target].labels(), len(table.lines), found[target].title),
+            prepared.features,
+            _encode_labels(labels.labels(), len(prepared.features), labels.title),
             passes=passes,
             standardize=standardize,
             unit_length=unit_length,
             dirichlet=dirichlet,
+            intercept=intercept,
+            agent=holders[0].identifiers() if holders else None,
         )
-        if not quiet:
-            print(_report(table, target, env, {i: found[i] for i in kept}))
+        found = [f"label: {labels.name}, with {_tally(env.labels)}"]
+        found += [f"agent: {column.name}, with {env.agent}" for column in holders]
+        tables.say(quiet, table, *prepared.notes, *found, *prepared.sources)
         return env
 
     @property
@@ -163,11 +189,32 @@ class Classification(Environment):
         return self.labels.classes
 
     @property
+    def agents(self) -> int:
+        """The number of agents who hold rows. `env.agent.names` lists them."""
+        return len(holders_of(self, "agents").names)
+
+    @property
+    def rounds(self) -> int:
+        """The most pulls that a run may make."""
+        return len(self._scaled) * self.passes
+
+    @property
+    def arrivals(self) -> arrivals.Cycle:
+        """One row a round, with each agent's turns spread evenly over a pass."""
+        agents = len(holders_of(self, "arrivals").names)
+        return arrivals.Cycle(self._turns.agents, agents)
+
+    @property
     def per_arm(self) -> bool:
         return True
 
     def check(self, agents: int, pulls: int) -> None:
         rows = len(self._scaled)
+        if self.agent is not None and agents != self.agents:
+            raise ValueError(
+                f"the arrivals have {agents:,} agents, but {self.agents:,} hold the rows; use "
+                "env.arrivals"
+            )
         if pulls > rows * self.passes:
             raise ValueError(
                 f"the run needs up to {pulls:,} pulls, but {rows:,} rows with "
@@ -179,7 +226,10 @@ class Classification(Environment):
         rows, classes = len(self._scaled), len(self.classes)
         if self.dirichlet is None:
             with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
-                return jax.random.permutation(key, jnp.arange(rows, dtype=jnp.int32))
+                order = jax.random.permutation(key, jnp.arange(rows, dtype=jnp.int32))
+            if self.agent is None:
+                return order
+            return order[jnp.argsort(jnp.asarray(self.agent.codes)[order], stable=True)]
         sizes = jnp.bincount(self.labels.codes, length=classes).astype(jnp.int32)
         weights = jnp.float32(self.dirichlet) * sizes.astype(jnp.float32) * (classes / rows)
         with jax.threefry_partitionable(True):
@@ -190,7 +240,9 @@ class Classification(Environment):
     def draw(
         self, instance: Any, key: PRNGKeyArray, pull: Int[Array, ""], agent: Int[Array, ""]
     ) -> Draw:
-        if self.dirichlet is None:
+        if self.agent is not None:
+            row = instance[_held_place(self._turns, key, pull, agent)]
+        elif self.dirichlet is None:
             row = _shuffled_row(instance, key, pull, self.passes)
         else:
             row = _sampled_row(instance, key, pull, agent)
@@ -199,59 +251,17 @@ class Classification(Environment):
         return Draw(jnp.broadcast_to(context, (arms, len(context))), rewards, rewards)
 
 
-def _from_frame(frame: Any, labels: Any) -> tuple[np.ndarray, Any]:
-    """Return a DataFrame's features as an array, and the labels."""
-    if isinstance(labels, str | int):
-        target = columns.find("labels", labels, [str(name) for name in frame.columns])
-        frame, labels = frame.iloc[:, np.arange(frame.shape[1]) != target], frame.iloc[:, target]
-    if hasattr(labels, "iloc") and labels.ndim == 1:
-        if len(labels) == len(frame) and not labels.index.equals(frame.index):
-            raise ValueError(
-                "labels and features have different indexes; align them, or pass "
-                "labels.to_numpy() to pair them by position"
-            )
-        if labels.name in frame.columns and labels.equals(frame[labels.name]):
-            raise ValueError(
-                f"features still hold the labels, in column {labels.name!r}; drop it, or pass "
-                f"labels={labels.name!r}"
-            )
-        if isinstance(text := columns.of_series("labels", labels), columns.Column):
-            text.categories()  # refuses a gap, and one class under two spellings
-    if not len(frame):
-        raise ValueError("features has no rows")
-    return columns.feature_matrix(columns.of_frame(frame)), labels
-
-
 def _encode_labels(labels: Any, rows: int, name: str = "labels") -> _Labels:
     if not isinstance(labels, _Labels):
-        classes, codes = columns.encode(name, labels)
+        classes, codes = frames.encode(name, labels)
         labels = _Labels(codes, tuple(classes))
-    if len(labels.codes) != rows:
-        raise ValueError(f"{name} has {len(labels.codes):,} rows, but features has {rows:,}")
+    frames.check_rows(name, len(labels.codes), rows)
     if not 2 <= len(labels.classes) <= MAX_CLASSES:
         raise ValueError(
             f"{name} must have 2 to {MAX_CLASSES:,} classes, got {len(labels.classes):,}, "
             f"starting with {labels.classes[0]!r:.40}"
         )
     return labels
-
-
-def _report(
-    table: tables.Table, target: int, env: Classification, kept: dict[int, columns.Column]
-) -> str:
-    text = {position: column for position, column in kept.items() if not column.is_numeric()}
-    lines = [
-        str(table),
-        f"label: column {table.handle(target)}, with {_tally(env.labels)}",
-        f"features: {env.features.shape[1]}, from {len(kept) - len(text)} numeric and "
-        f"{len(text)} text columns",
-    ]
-    lines += [
-        f"{marker!r} is a category of its own in column {table.handle(position)}"
-        for position, column in text.items()
-        for marker in column.gap_markers()
-    ]
-    return "\n  ".join(lines)
 
 
 def _tally(labels: _Labels, most: int = 12) -> str:
@@ -278,17 +288,21 @@ def _sampled_row(split: _Split, key: PRNGKeyArray, pull: Array, agent: Array) ->
     return split.rows_by_class[split.starts[label] + place]
 
 
-def _standardized(features: np.ndarray) -> np.ndarray:
-    """Give columns mean 0 and variance 1. Indicators stay, or rare ones would dominate."""
-    indicator = ((features == 0) | (features == 1)).all(axis=0)
-    shrunk = _divide(features, abs(features).max(axis=0))  # so that squares cannot overflow
-    return np.where(indicator, features, _divide(shrunk - shrunk.mean(axis=0), shrunk.std(axis=0)))
+def _even_turns(holders: Holders) -> _Turns:
+    sizes = np.bincount(holders.codes).astype(np.int32)
+    starts = sizes.cumsum(dtype=np.int32) - sizes
+    agents = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    ranks = np.arange(len(agents), dtype=np.int32) - starts[agents]
+    order = np.argsort((ranks + 0.5) / sizes[agents], kind="stable")
+    parts: Any = (agents[order], ranks[order], starts, sizes)
+    return _Turns(*parts)
 
 
-def _unit_rows(features: np.ndarray) -> np.ndarray:
-    shrunk = _divide(features, abs(features).max(axis=1, keepdims=True))
-    return _divide(shrunk, np.linalg.norm(shrunk, axis=1, keepdims=True))
-
-
-def _divide(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return values / np.where(scale == 0, 1, scale)
+def _held_place(turns: _Turns, key: PRNGKeyArray, pull: Array, agent: Array) -> Array:
+    """Return a place among the agent's rows: the next one in its own turn, and else any."""
+    turns = jax.tree.map(jnp.asarray, turns)
+    (lap, turn), size = jnp.divmod(pull, len(turns.agents)), turns.sizes[agent]
+    first = jnp.where(lap == 0, 0, random.integer(key, lap, size))
+    any_rank = random.integer(key, pull, size, stream=1)
+    rank = jnp.where(turns.agents[turn] == agent, (first + turns.ranks[turn]) % size, any_rank)
+    return turns.starts[agent] + rank

@@ -1,4 +1,4 @@
-"""Item features from a biased matrix factorisation of ratings.
+"""Features of users and items, from a biased matrix factorisation of ratings.
 
 The fit runs in NumPy, to be the same in every process: a GPU sums in no fixed order, and JAX's
 CPU backend may be switched off.
@@ -6,6 +6,7 @@ CPU backend may be switched off.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ _DECAY = float(np.float32(0.999))  # in Adam's bias correction, rounded as Optax
 _CHUNK = 2**14  # ratings predicted at once, so that their factors stay in the cache
 
 
-def item_features(
+def factorise(
     users: np.ndarray,
     items: np.ndarray,
     ratings: np.ndarray,
@@ -25,8 +26,8 @@ def item_features(
     shape: tuple[int, int],
     dim: int,
     seed: int,
-) -> np.ndarray:
-    """Return (1, bias, factors) for each item, scaled alike so that the longest has length 1.
+) -> list[Any]:
+    """Return (1, bias, factors) for each user, and the same for each item.
 
     The fit minimises, over standardised ratings r,
     sum (r - a_user - b_item - p_user . q_item)^2 + 3 (|a|^2 + |b|^2 + |p|^2 + |q|^2).
@@ -34,9 +35,9 @@ def item_features(
     standardized = (ratings - ratings.mean()) / (ratings.std() or 1)
     gradient = _gradient(users, items, standardized, shape)
     model = _adam(gradient, _start(seed, sum(shape), dim - 2))
-    features = np.column_stack([np.ones(shape[1]), model[shape[0] :]])
-    features[np.bincount(items, minlength=shape[1]) == 0, 1:] = 0  # nothing is known of these
-    return features / np.linalg.norm(features, axis=1).max()
+    rated = np.bincount(np.concatenate([users, shape[0] + items]), minlength=len(model))
+    model[rated == 0] = 0  # nothing is known of these
+    return np.split(np.column_stack([np.ones(len(model)), model]), [shape[0]])
 
 
 def _start(seed: int, rows: int, rank: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +13,13 @@ from jaxtyping import Array, Float, Int, Int32, PRNGKeyArray, UInt32
 from fedjax_bandits import validation
 from fedjax_bandits._jax import control, random
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.data import columns, tables
+from fedjax_bandits.data import tables, triples
 from fedjax_bandits.envs import factorisation
 from fedjax_bandits.protocols import Draw, Environment
 
 MAX_RATINGS = 5_000_000
 MAX_ARMS = 1000
 MAX_DIM = 128
-_LARGEST_RATING = 1e6
-
-# The default order of a file's columns, and words by which a header can contradict it.
-_ROLES = {"user": ("user",), "item": ("item", "movie"), "rating": ("rating",)}
 
 
 class _Catalogue(NamedTuple):
@@ -35,6 +31,7 @@ class _Catalogue(NamedTuple):
     ratings: Float[Array, " served"]
     starts: Int32[Array, " users"]
     sizes: Int32[Array, " users"]
+    tastes: Float[Array, "users dim"] | None  # like `features`, if arms describe the user too
 
 
 @component
@@ -57,6 +54,13 @@ class Ratings(Environment):
         dim: The features of an item: a constant, its bias, and `dim - 2` factors.
         history: The share of each user's ratings that is history, rounded down.
         seed: Fixes the split and the factorisation, which all the runs share.
+        protocol: `"personal"` is as above. With `"shared"`, an arm describes the user too, as
+            (1, user's bias + item's bias, user's factors * item's factors), and agents serve
+            many users: each seed deals them all out, and a pull draws one of the agent's.
+        missing: `"drop"` leaves out the rows with no user, item or rating.
+        gap: A rating that means none, such as 99. Its rows are left out.
+        repeats: Keep the `"last"` or the `"mean"` rating of a pair that is rated more than once.
+        quiet: Do not print what was dropped.
 
     >>> import fedjax_bandits as fb
     >>> env = fb.envs.Ratings(["ann", "ann", "bo", "bo"], [1, 2, 1, 2], [5, 0, 4, 1], dim=3)
@@ -72,24 +76,33 @@ class Ratings(Environment):
     dim: int = static(default=8)
     history: float = static(default=0.5)
     seed: int = static(default=0)
+    protocol: str = static(default="personal")
+    missing: dataclasses.InitVar[str | None] = None
+    gap: dataclasses.InitVar[float | str | None] = None
+    repeats: dataclasses.InitVar[str | None] = None
+    quiet: dataclasses.InitVar[bool] = False
     _catalogue: _Catalogue = dataclasses.field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(
+        self,
+        missing: str | None = None,
+        gap: float | str | None = None,
+        repeats: str | None = None,
+        quiet: bool = False,
+    ) -> None:
+        validation.one_of("protocol", self.protocol, ("personal", "shared"))
         _count_between("arms", self.arms, 1, MAX_ARMS)
         _count_between("dim", self.dim, 2, MAX_DIM)
         _count_between("seed", self.seed, 0, 2**31 - 1)
         validation.probability("history", self.history)
-        ratings = validation.array("ratings", self.ratings, rows=None)
+        cleaning = triples.Cleaning(missing, gap, repeats)
+        users, items, ratings, notes = triples.of_values(
+            self.users, self.items, self.ratings, cleaning
+        )
         _check_count(len(ratings))
-        users, items = (columns.encode(n, getattr(self, n))[1] for n in ("users", "items"))
-        if not len(users) == len(items) == len(ratings):
-            raise ValueError(
-                "users, items and ratings must have one length, got "
-                f"{len(users):,}, {len(items):,} and {len(ratings):,}"
-            )
-        _check_rows(users, items, ratings, lambda row: f"row {row}")
         normalise(self, users=users, items=items, ratings=ratings, history=float(self.history))
         normalise(self, _catalogue=self._build_catalogue())
+        tables.say(quiet, f"Ratings: {len(ratings):,} rows", *notes)
 
     @classmethod
     def from_file(
@@ -100,6 +113,10 @@ class Ratings(Environment):
         item: str | int | None = None,
         rating: str | int | None = None,
         as_text: Sequence[str | int] = (),
+        missing: str | None = None,
+        gap: float | str | None = None,
+        repeats: str | None = None,
+        format: str | None = None,
         header: bool | None = None,
         separator: str | None = None,
         decimal: str = ".",
@@ -109,6 +126,7 @@ class Ratings(Environment):
         dim: int = 8,
         history: float = 0.5,
         seed: int = 0,
+        protocol: str = "personal",
     ) -> "Ratings":
         """Read user, item, rating rows, as in MovieLens' files, and say what was read.
 
@@ -121,32 +139,23 @@ class Ratings(Environment):
 
         The other arguments are those of `Classification.from_file` and of the class.
         """
-        validation.flag("quiet", quiet)
-        wanted = (user, item, rating)
-        table = tables.read(
-            path,
-            wanted=wanted,
-            header=header,
-            separator=separator,
-            decimal=decimal,
-            encoding=encoding,
+        wanted, cleaning = (user, item, rating), triples.Cleaning(missing, gap, repeats)
+        reading = tables.Reading(format, as_text, header, separator, decimal, encoding)
+        table = tables.read(path, reading, wanted=wanted)
+        _check_count(table.rows)
+        (users, items, ratings, notes), names = triples.of_table(table, wanted, cleaning)
+        env = cls(
+            users, items, ratings, arms=arms, dim=dim, history=history, seed=seed, protocol=protocol
         )
-        _check_count(len(table.lines))
-        positions = _find_roles(table, wanted)
-        found = table.with_text(as_text)
-        users, items = (columns.encode("ids", found[i].identifiers())[1] for i in positions[:2])
-        ratings = dataclasses.replace(found[positions[2]], keep_as_text="").numbers()
-        _check_rows(users, items, ratings, lambda row: f"line {table.lines[row]} of {table.file}")
-        env = cls(users, items, ratings, arms=arms, dim=dim, history=history, seed=seed)
-        if not quiet:
-            handles = [table.handle(position) for position in positions]
-            served = len(env._catalogue.ratings)
-            print(
-                f"{table}\n  {env.agents:,} users (column {handles[0]}), "
-                f"{len(env.item_features):,} items (column {handles[1]}), "
-                f"ratings from {ratings.min():g} to {ratings.max():g} (column {handles[2]})\n"
-                f"  {len(ratings) - served:,} ratings are history, and {served:,} are served"
-            )
+        served = len(env._catalogue.ratings)
+        tables.say(
+            quiet,
+            table,
+            *notes,
+            f"{env.agents:,} users ({names[0]}), {len(env.item_features):,} items ({names[1]}), "
+            f"ratings from {ratings.min():g} to {ratings.max():g} ({names[2]})",
+            f"{len(ratings) - served:,} ratings are history, and {served:,} are served",
+        )
         return env
 
     @property
@@ -166,22 +175,36 @@ class Ratings(Environment):
                 f"{self.agents:,} users; set agents={self.agents} or fewer"
             )
 
-    def init(self, key: PRNGKeyArray, agents: int) -> Int32[Array, " agents"]:
+    def init(self, key: PRNGKeyArray, agents: int) -> Int32[Array, "*places agents"]:
         users = jnp.arange(self.agents, dtype=jnp.int32)
+        if self.protocol == "personal" and agents == self.agents:
+            return users
         with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
-            return users if agents == self.agents else jax.random.permutation(key, users)[:agents]
+            users = jax.random.permutation(key, users)
+        if self.protocol == "personal":
+            return users[:agents]
+        return jnp.pad(users, (0, -self.agents % agents)).reshape(-1, agents)
 
     def draw(
         self, instance: Any, key: PRNGKeyArray, pull: Int[Array, ""], agent: Int[Array, ""]
     ) -> Draw:
-        catalogue, user = jax.tree.map(jnp.asarray, self._catalogue), instance[agent]
+        catalogue = jax.tree.map(jnp.asarray, self._catalogue)
+        if self.protocol == "personal":
+            user = instance[agent]
+        else:
+            served = (self.agents - 1 - agent) // instance.shape[1] + 1
+            user = instance[random.integer(key, pull, served, stream=1), agent]
         size = catalogue.sizes[user]
         available = jnp.arange(self.arms) < size
         picks = _distinct_picks(random.bits(key, pull, (self.arms,)), size)
         rows = catalogue.starts[user] + jnp.where(available, picks, picks[0])
         items, rewards = catalogue.items[rows], catalogue.ratings[rows]
         info = {"popularity": catalogue.popularity[items]}
-        return Draw(catalogue.features[items], rewards, rewards, available, info)
+        features = catalogue.features[items]
+        if self.protocol == "shared":
+            taste = catalogue.tastes[user]
+            features = (features * taste).at[:, 1].set(features[:, 1] + taste[1])
+        return Draw(features, rewards, rewards, available, info)
 
     def _build_catalogue(self) -> _Catalogue:
         # Sorting first makes the split independent of the order of the rows.
@@ -197,14 +220,16 @@ class Ratings(Environment):
                 f"no user has more than {rated.max()}; check the column of users, or raise history"
             )
         shape = (len(rated), int(items.max()) + 1)
-        features = factorisation.item_features(
+        tastes, features = factorisation.factorise(
             users[past], items[past], ratings[past], shape=shape, dim=self.dim, seed=self.seed
         )
+        if self.protocol == "personal":
+            features = features / np.linalg.norm(features, axis=1).max()
         popularity = np.bincount(items[past], minlength=shape[1]).astype(np.float64)
         sizes = (rated - known).astype(np.int32)
         starts = sizes.cumsum(dtype=np.int32) - sizes
         served: Any = (features, popularity, items[~past], ratings[~past], starts, sizes)
-        return _Catalogue(*served)
+        return _Catalogue(*served, tastes if self.protocol == "shared" else None)
 
 
 def _lottery(seed: int, rows: int) -> np.ndarray:
@@ -228,24 +253,6 @@ def _distinct_picks(words: UInt32[Array, " arms"], size: Array) -> Int32[Array, 
     return control.scan(skip_over, ranks, (slots, ranks), reverse=True)[0]
 
 
-def _find_roles(table: tables.Table, wanted: Sequence[Any]) -> list[int]:
-    """Return the positions of the user, item and rating columns."""
-    names = [columns.fold(name) for name in table.names or ()]
-    positions = []
-    for default, ((role, words), given) in enumerate(zip(_ROLES.items(), wanted, strict=True)):
-        positions.append(table.find(role, default if given is None else given))
-        named = [i for i, name in enumerate(names) if name.startswith(words)]
-        if given is None and named and default not in named:
-            raise ValueError(
-                f"{role} is read from column {table.handle(default)} of {table.file} by default, "
-                f"but there is a column {table.handle(named[0])}; say which with user=, item= "
-                "and rating="
-            )
-    if len(set(positions)) < len(positions):
-        raise ValueError(f"user, item and rating must be three columns, got positions {positions}")
-    return positions
-
-
 def _count_between(name: str, value: Any, least: int, most: int) -> None:
     validation.count(name, value, least)
     if value > most:
@@ -255,22 +262,3 @@ def _count_between(name: str, value: Any, least: int, most: int) -> None:
 def _check_count(rows: int) -> None:
     if rows > MAX_RATINGS:
         raise ValueError(f"there are {rows:,} ratings, and the limit is {MAX_RATINGS:,}")
-
-
-def _check_rows(
-    users: np.ndarray, items: np.ndarray, ratings: np.ndarray, place: Callable[[int], str]
-) -> None:
-    if abs(ratings[row := int(abs(ratings).argmax())]) > _LARGEST_RATING:
-        raise ValueError(
-            f"ratings must be at most {_LARGEST_RATING:,.0f} in size, got {ratings[row]:g} in "
-            f"{place(row)}; is that a timestamp or an id?"
-        )
-    # A pair rated twice could be both history and served.
-    pairs = users.astype(np.int64) * (int(items.max()) + 1) + items
-    order = np.argsort(pairs, kind="stable")
-    if (repeats := np.flatnonzero(np.diff(pairs[order]) == 0)).size:
-        first, second = order[repeats[0] : repeats[0] + 2]
-        raise ValueError(
-            f"a user rates the same item in {place(first)} and in {place(second)}; keep one "
-            "rating for each pair"
-        )

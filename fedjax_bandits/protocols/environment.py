@@ -31,6 +31,11 @@ class Environment(abc.ABC):
         """Whether each arm has its own parameter, so that learners keep one model for each."""
         return False
 
+    @property
+    def replays(self) -> bool:
+        """Whether this is a log: means are unknown, and a reward of NaN rejects the pull."""
+        return False
+
     def check(self, agents: int, pulls: int) -> None:  # noqa: B027
         """Raise a `ValueError` if this cannot serve `agents` agents for up to `pulls` pulls."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedjax_bandits.data import tables
+from fedjax_bandits.data import files
 from fedjax_bandits.envs.classification import Classification
 
 HEADER = "size,count,colour,label\n"
@@ -181,6 +181,6 @@ def test_limits_are_refused(read, monkeypatch):
         read("name,label\n" + "".join(f"id_{i},{i % 2}\n" for i in range(300)))
     with pytest.raises(ValueError, match="limits are 4,096 features"):
         read(("1," * 5000 + "a\n") * 2)
-    monkeypatch.setattr(tables, "MAX_BYTES", 20)
+    monkeypatch.setattr(files, "MAX_BYTES", 20)
     with pytest.raises(ValueError, match=f"{len(CLEAN)} bytes, and the limit is 20"):
         read(CLEAN)

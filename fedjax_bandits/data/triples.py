@@ -1,0 +1,151 @@
+"""User, item, rating rows, from a file or from memory, with one rating for each pair."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedjax_bandits import validation
+from fedjax_bandits.data import columns, frames, preparation, tables
+from fedjax_bandits.data.columns import Column
+
+_LARGEST_RATING = 1e6
+_JESTER_GAP = 99
+
+# The default order of a file's columns, and words by which a header can contradict it.
+_ROLES = {"user": ("user",), "item": ("item", "movie"), "rating": ("rating",)}
+
+
+class Triples(NamedTuple):
+    users: np.ndarray  # positions in the sorted ids
+    items: np.ndarray
+    ratings: np.ndarray
+    notes: list[str]  # what was dropped or merged
+
+
+@dataclasses.dataclass
+class Cleaning:
+    """The user's ways on past missing and repeated ratings."""
+
+    missing: str | None
+    gap: float | str | None
+    repeats: str | None
+
+    def __post_init__(self) -> None:
+        self.gap = preparation.check_options(self.missing, self.gap)
+        if self.missing == "mean":
+            raise ValueError("missing='mean' would invent ratings; pass missing='drop'")
+        if self.repeats is not None:
+            validation.one_of("repeats", self.repeats, ("last", "mean"))
+
+
+def of_values(users: Any, items: Any, ratings: Any, cleaning: Cleaning) -> Triples:
+    given = {"users": users, "items": items, "ratings": ratings}
+    given = {name: frames.one_column(values) for name, values in given.items()}
+    found = [frames.column_of(name, values) for name, values in given.items()]
+    if len({len(column.codes) for column in found}) > 1 or not len(found[0].codes):
+        raise ValueError(
+            "users, items and ratings must have one length, above 0, got "
+            + ", ".join(f"{len(column.codes):,}" for column in found)
+        )
+    kept, notes = _rated_rows(found, cleaning)
+    users, items = (
+        frames.encode(name, frames.only_rows(given[name], kept))[1] for name in ("users", "items")
+    )
+    return _one_for_each_pair(users, items, found[2].take(kept), notes, cleaning.repeats)
+
+
+def of_table(
+    table: tables.Table, wanted: Sequence[Any], cleaning: Cleaning
+) -> tuple[Triples, list[str]]:
+    """Also return the names of the three columns."""
+    found = [table.columns[position] for position in _find_roles(table, wanted)]
+    _refuse_matrix(table, found[1], cleaning.gap)
+    kept, notes = _rated_rows(found, cleaning)
+    users, items = (frames.encode("ids", ids.take(kept).identifiers())[1] for ids in found[:2])
+    triples = _one_for_each_pair(users, items, found[2].take(kept), notes, cleaning.repeats)
+    return triples, [column.name for column in found]
+
+
+def _find_roles(table: tables.Table, wanted: Sequence[Any]) -> list[int]:
+    """Return the positions of the user, item and rating columns."""
+    names = [columns.fold(name) for name in table.names or ()]
+    positions = []
+    for default, ((role, words), given) in enumerate(zip(_ROLES.items(), wanted, strict=True)):
+        positions.append(table.find(role, default if given is None else given))
+        named = [i for i, name in enumerate(names) if name.startswith(words)]
+        if given is None and named and default not in named:
+            raise ValueError(
+                f"{role} is read from column {table.handle(default)} of {table.file} by default, "
+                f"but there is a column {table.handle(named[0])}; say which with user=, item= "
+                "and rating="
+            )
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"user, item and rating must be three columns, got positions {positions}")
+    return list(table.find_roles(**dict(zip(_ROLES, positions, strict=True))).values())
+
+
+def _refuse_matrix(table: tables.Table, items: Column, gap: float | str | None) -> None:
+    """Refuse a row for each user, as Jester has, where a count of the ratings comes first."""
+    if len(table.columns) < 4 or not table.columns[0].take(slice(1000)).is_numeric():
+        return
+    first, *others = (column.take(slice(1000)).in_full for column in table.columns)
+    rated = np.array([~c.with_gap(gap).gaps() & ~c.equal_to(_JESTER_GAP) for c in others])
+    counts = rated.sum(axis=0)
+    counted = np.any([first.equal_to(float(n)) & (counts == n) for n in np.unique(counts)], axis=0)
+    ids = items.take(slice(1000)).in_full
+    is_measured = ids.is_numeric() and any(
+        columns.NUMBER[ids.decimal].fullmatch(text) and float(text.replace(",", ".")) % 1
+        for text in ids.texts
+    )
+    if is_measured or (counted.mean() >= 0.9 and len(set(counts)) > 1):
+        raise ValueError(
+            f"{table.file} seems to have a row for each user and a column for each item; reshape "
+            "it into user, item, rating rows, as pandas.melt does"
+        )
+
+
+def _rated_rows(found: list[Column], cleaning: Cleaning) -> tuple[np.ndarray, list[str]]:
+    *ids, ratings = found
+    kept, notes = np.ones(len(ratings.codes), bool), []
+    if cleaning.missing:
+        needed = [preparation.names_with_gap(column, cleaning.gap) for column in ids]
+        kept, notes = preparation.complete_rows([*needed, ratings], len(kept))
+    if cleaning.gap is not None and (unrated := kept & ratings.equal_to(cleaning.gap)).any():
+        kept &= ~unrated
+        notes.append(f"dropped {unrated.sum():,} row(s) whose rating is the gap")
+    if not kept.any():
+        raise ValueError(f"{ratings.title} holds no rating but the gap")
+    return kept, notes
+
+
+def _one_for_each_pair(
+    users: np.ndarray, items: np.ndarray, rated: Column, notes: list[str], repeats: str | None
+) -> Triples:
+    ratings, place = rated.measures(), rated.where
+    if abs(ratings[row := int(abs(ratings).argmax())]) > _LARGEST_RATING:
+        raise ValueError(
+            f"ratings must be at most {_LARGEST_RATING:,.0f} in size, got {ratings[row]:g} in "
+            f"{place(row)}; is that a timestamp or an id?"
+        )
+    # A pair rated twice could be both history and served.
+    pairs = users.astype(np.int64) * (int(items.max()) + 1) + items
+    order = np.argsort(pairs, kind="stable")
+    is_last = np.diff(pairs[order], append=-1) != 0
+    if is_last.all():
+        return Triples(users, items, ratings, notes)
+    if repeats is None:
+        first, second = order[is_last.argmin() :][:2]
+        raise ValueError(
+            f"a user rates the same item in {place(first)} and in {place(second)}; if each row is "
+            "one user, item and rating, pass repeats='last' or repeats='mean'"
+        )
+    last, pair = order[is_last], is_last.cumsum() - is_last
+    if repeats == "mean":
+        ratings[last] = np.bincount(pair, ratings[order]) / np.bincount(pair)
+    kept = np.sort(last)
+    merged = (
+        f"dropped {len(pairs) - len(kept):,} repeated rating(s), and kept each pair's {repeats}"
+    )
+    return Triples(users[kept], items[kept], ratings[kept], [*notes, merged])
