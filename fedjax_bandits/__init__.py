@@ -52,6 +52,7 @@ from fedjax_bandits.simulation.sweeps import sweep
 from fedjax_bandits.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from fedjax_bandits.results.estimation import estimate
     from fedjax_bandits.results.merging import merge
     from fedjax_bandits.results.plots import plot
     from fedjax_bandits.results.statistics import compare, summary
@@ -67,6 +68,7 @@ _LAZY = {
     "Policy": "simulation.policy",
     "best": "results.tuning",
     "compare": "results.statistics",
+    "estimate": "results.estimation",
     "inspect": "simulation.inspection",
     "load": "results.storage",
     "merge": "results.merging",
@@ -128,6 +130,7 @@ __all__ = [
     "compare",
     "component",
     "envs",
+    "estimate",
     "inspect",
     "kernels",
     "links",

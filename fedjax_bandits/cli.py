@@ -150,7 +150,7 @@ def run(
 def summary(
     results: Annotated[list[Path], typer.Argument(help="Saved results, or folders of them.")],
     baseline: Annotated[
-        str | None, typer.Option(help="Give paired differences in regret from this algorithm.")
+        str | None, typer.Option(help="Give paired differences from this algorithm.")
     ] = None,
     at_equal: Annotated[
         str | None, typer.Option(help="Compare at equal messages, scalars or bits.")
@@ -159,6 +159,9 @@ def summary(
         Path | None, typer.Option(metavar="FILE", help="Also write the table, as .csv or .tex.")
     ] = None,
     overwrite: Overwrite = False,
+    metric: Annotated[
+        str | None, typer.Option(help="What to compare. By default regret, or a log's reward.")
+    ] = None,
 ) -> None:
     """Print the final figures of saved results."""
     with _plain_errors():
@@ -166,14 +169,16 @@ def summary(
 
         from fedjax_bandits.experiments.folder import writing
         from fedjax_bandits.experiments.summary_file import flattened
+        from fedjax_bandits.results.runs import headline
 
-        if at_equal is not None and baseline is None:
-            raise ValueError("--at-equal needs --baseline")
+        if baseline is None and (at_equal or metric):
+            raise ValueError(f"--{'at-equal' if at_equal else 'metric'} needs --baseline")
+        loaded = ((str(file), fb.load(file)) for file in _result_files(results))
         tables = {
-            str(file): fb.summary(fb.load(file))
+            name: fb.summary(one)
             if baseline is None
-            else fb.compare(fb.load(file), baseline, at_equal=at_equal)
-            for file in _result_files(results)
+            else fb.compare(one, baseline, metric=metric or headline(one), at_equal=at_equal)
+            for name, one in loaded
         }
         if len({tuple(table.index.names) for table in tables.values()}) > 1:
             tables = {name: flattened(table) for name, table in tables.items()}
@@ -230,14 +235,16 @@ def plot(
     """Draw saved results."""
     with _plain_errors():
         from fedjax_bandits.experiments.folder import FIGURE_SUFFIXES, save_figure, writing
+        from fedjax_bandits.results.runs import headline
 
         validation.one_of("--error", error, ("se", "sd", "none"))
-        axes = "-".join(filter(None, [y or "regret", per and f"per-{per}", f"by-{x}"]))
         one_file = out is not None and bool(out.suffix) and not out.is_dir()
         figures = {}
         for file in _result_files(results):
+            result = fb.load(file)
+            axes = "-".join(filter(None, [y or headline(result), per and f"per-{per}", f"by-{x}"]))
             figure = fb.plot(
-                fb.load(file),
+                result,
                 y,
                 x=x,
                 per=per,
@@ -307,7 +314,9 @@ def _show(heading: str, files: list[Path], folder: "Folder") -> None:
     from fedjax_bandits.experiments.summary_file import read_table, summarise
 
     summaries = summarise({file.stem: fb.load(file) for file in files if file.suffix == ".nc"})
-    _print_table(summaries.drop(columns=["regret_sd", "bits"]))
+    only_logs = "accepted" in summaries and summaries["accepted"].notna().all()
+    hidden = ["regret_sd", "bits", *["regret", "regret_se", "scalars"] * bool(only_logs)]
+    _print_table(summaries.drop(columns=hidden))
     for file in (file for file in files if file.suffix == ".csv"):
         print(f"\n{file.stem}", end="")
         _print_table(read_table(file), index=False)

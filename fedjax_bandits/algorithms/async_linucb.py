@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax.stacks import take
-from fedjax_bandits.components import component
+from fedjax_bandits.components import component, static
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.parts import models
 from fedjax_bandits.parts.learner import RidgeLearner
@@ -22,6 +22,8 @@ class Agent(NamedTuple):
     unsent: Sums  # S
     gain: Float[Array, ""]  # ln det V - ln det(V - S)
     held: Sums  # what it has received, and what it has sent
+    acting: Any = None  # "li-wang": `models` as they were after its last pull
+    joined: Any = None  # "li-wang": whether it has made one
 
 
 class Accounts(NamedTuple):
@@ -53,12 +55,16 @@ class AsyncLinUCB(RidgeLearner, Federated):
     4. It sends D to every agent for which det V_s > gamma_down det(V_s - D), and clears it.
     5. Each of those adds D to its V and b.
 
-    A download takes effect at once, as in He et al.'s comparison. Li and Wang's code plays one
-    more pull on the stale estimate.
+    That is the algorithm of He et al.'s comparison. Li and Wang's code differs in two ways:
+
+    - An agent exists from its first pull. Until then the server sends it nothing.
+    - An agent chooses with its model as it stood just after its own last pull. Downloads since
+      then count in both triggers at once, but steer no choice until it has pulled again.
 
     Args:
         gamma_up: The ratio that triggers an upload, 1 or more.
         gamma_down: The ratio that triggers a download, `gamma_up` by default. Infinity sends none.
+        variant: `"he"` for the steps above, or `"li-wang"` for those two changes.
         beta: The confidence radius: a number, a `SelfNormalized`, or an Optax schedule of the
             number of rounds already played.
         ridge: The regulariser, which the papers call lambda.
@@ -74,9 +80,11 @@ class AsyncLinUCB(RidgeLearner, Federated):
 
     gamma_up: float = 5.0
     gamma_down: float | None = None
+    variant: str = static(default="he", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        validation.one_of("variant", self.variant, ("he", "li-wang"))
         validation.at_least("gamma_up", self.gamma_up, 1)
         if self.gamma_down is not None:
             validation.at_least("gamma_down", self.gamma_down, 1)
@@ -84,13 +92,18 @@ class AsyncLinUCB(RidgeLearner, Federated):
     def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Server]:
         accounts = Accounts(models.no_sums(problem, problem.agents), jnp.zeros(problem.agents))
         server, nothing = new_server(problem, self.ridge, accounts), models.no_sums(problem)
-        return Agent(server.models, nothing, jnp.zeros(()), nothing), server
+        agent = Agent(server.models, nothing, jnp.zeros(()), nothing)
+        if self.variant == "li-wang":
+            agent = agent._replace(acting=agent.models, joined=jnp.bool_(False))
+        return agent, server
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
-        return self._pick(agent.models, offer)
+        return self._pick(agent.acting or agent.models, offer)
 
     def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array]:
         agent = models.learn_and_gather(problem, agent, pull)
+        if self.variant == "li-wang":
+            agent = agent._replace(acting=agent.models, joined=jnp.bool_(True))
         return agent, kernels.trigger_fires(agent.gain, jnp.log(self.gamma_up))
 
     def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Upload]:
@@ -111,7 +124,7 @@ class AsyncLinUCB(RidgeLearner, Federated):
         )
         lag += jnp.where(others, growth, growth - gain)
         gamma = self.gamma_up if self.gamma_down is None else self.gamma_down
-        behind = owed.pulls.any(axis=1) & kernels.trigger_fires(lag, jnp.log(gamma))
+        behind = now.joined & owed.pulls.any(axis=1) & kernels.trigger_fires(lag, jnp.log(gamma))
 
         server = server._replace(accounts=only_where(~behind, Accounts(owed, lag)))
         return server, Download(Each(packed(owed)), Shortcut(server.models)), behind
@@ -122,8 +135,11 @@ class AsyncLinUCB(RidgeLearner, Federated):
         renewed, gain = models.extended(fitted, agent.unsent)
         return agent._replace(models=renewed, gain=gain, held=held)
 
+    def roster(self, problem: Problem, agents: Agent) -> Any:
+        return agents.joined if self.variant == "li-wang" else True
+
     def acting_estimates(self, problem: Problem, state: Any) -> Array:
-        return state.agents.models.estimate
+        return (state.agents.acting or state.agents.models).estimate
 
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         risk = state.server.risk + kernels.update_risk(state.agents.models, self.ridge)

@@ -42,7 +42,7 @@ class AgentMessages(Metric):
     axes = ("agent",)
 
     def of_pull(self, pull: Pull, draw: Draw, regret: Array) -> ArrayLike:
-        return 1
+        return pull.active
 
 
 @component
@@ -86,11 +86,10 @@ def sum_pulls(
         rounds = leg.before + 1 + index * block + jnp.arange(block, dtype=jnp.int32)
         # XLA drops these draws unless a metric reads them.
         offers, draws = draw_offers(world, rounds.repeat(world.problem.width), own)
-        pulls = make_pull(offers, own.active, scored.arms, draws.rewards)
+        pulls = make_pull(offers, own.active, scored.arms, draws.rewards, world.problem.replay)
         pulls = pulls._replace(reward=scored.reward)
-        values = {
-            m.name: _summable(jax.vmap(m.of_pull)(pulls, draws, scored.regret)) for m in metrics
-        }
+        regret = scored.regret * jnp.nan if world.problem.replay else scored.regret
+        values = {m.name: _summable(jax.vmap(m.of_pull)(pulls, draws, regret)) for m in metrics}
         return leg.records_before(rounds).repeat(world.problem.width), own, values
 
     def add_block(index: Array, sums: dict[str, Array]) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """One run as a pure function."""
 
+import collections
 import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -53,6 +54,10 @@ class Rollout(NamedTuple):
     state: Any
 
 
+# A run on a log: its regret is NaN, and `accepted` counts the rows that it kept.
+Replay = collections.namedtuple("Replay", [*Rollout._fields, "accepted"])  # type: ignore[misc]
+
+
 def rollout(
     algorithm: Algorithm,
     env: Environment,
@@ -67,7 +72,7 @@ def rollout(
 
     `jax.random.key(s)` gives the run that `simulate` gives for seed s. `record` is a count of
     evenly spread rounds, or a list of rounds counted from 1; the last round is always kept.
-    `triangular` is as in `simulate`.
+    `triangular` is as in `simulate`. On a log, the run has the further field `accepted`.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
@@ -160,16 +165,19 @@ def _rollout(
     end = control.while_loop(lambda progress: progress.before < rounds, play_leg, start)
     curves, sent = jax.tree.map(lambda rows: rows[: len(record)], (end.curves, end.sent))
     failed, so_far = end.standing.failed_round > 0, read_ledger(sent, float).cumsum(axis=0)
-    return Rollout(
+    # A parallel prefix sum can dip by a rounding error, and regret must never fall.
+    regret, replay = jax.lax.cummax(curves.sums[:, 0]), world.problem.replay
+    accepted = jnp.round(jnp.nan_to_num(regret)).astype(jnp.int32) if replay else curves.pulls
+    run = Rollout(
         rounds=record,
-        # A parallel prefix sum can dip by a rounding error, and regret must never fall.
-        regret=jnp.where(failed, jnp.nan, jax.lax.cummax(curves.sums[:, 0])),
+        regret=jnp.where(failed | replay, jnp.nan, regret),
         reward=jnp.where(failed, jnp.nan, curves.sums[:, 1]),
         pulls=curves.pulls,
-        **traffic_curves(so_far, read_ledger(per_pull, float), curves.pulls),
+        **traffic_curves(so_far, read_ledger(per_pull, float), accepted),
         arms=curves.arms,
         failed=failed,
         failed_round=end.standing.failed_round,
         rounding_risk=end.standing.risk,
         state=with_released_paths(end.state),
     )
+    return Replay(*run, accepted) if replay else run  # type: ignore[return-value, call-arg]

@@ -109,7 +109,8 @@ def _play_turns(
         index, _, state, arms = carry
         offer, active, rewards = turn_of(index)
         arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
-        state, due = learn_from(algorithm, problem, state, make_pull(offer, active, arm, rewards))
+        pull = make_pull(offer, active, arm, rewards, problem.replay)
+        state, due = learn_from(algorithm, problem, state, pull)
         return index + 1, due, state, put(arms, index, arm)
 
     def goes_on(carry: tuple[Array, Array, Any, Array]) -> Array:
@@ -125,7 +126,7 @@ def _play_turns(
         loop = functools.partial(control.while_loop, goes_on, play_turn)
         index, due, state, arms = fused(loop, (index, jnp.bool_(False), state, arms))
         offer, active, rewards = turn_of(index - 1)
-        pull = make_pull(offer, active, take(arms, index - 1), rewards)
+        pull = make_pull(offer, active, take(arms, index - 1), rewards, problem.replay)
         return index, *exchange_if(due, algorithm, problem, leg, pull, state, played), arms
 
     start = (jnp.int32(0), state, played, jnp.zeros(actives.shape, jnp.int32))

@@ -109,9 +109,11 @@ def play_stretches(
 
         offer, draws = draw_offers(world, leg.before + 1 + places // turns, own, stretch=True)
         arms = jnp.asarray(kind.choose_many(algorithm, problem, state, offer), jnp.int32)
-        pulls = make_pull(offer, own.active, arms, draws.rewards)
+        pulls = make_pull(offer, own.active, arms, draws.rewards, problem.replay)
         # The first call only finds the first due turn, and XLA drops the rest of its work.
         due = real & algorithm.observe(problem, state, pulls)[1]
+        if problem.replay and not algorithm.simultaneous:
+            due &= pulls.active
         first_due = jnp.min(jnp.where(due, offsets, length))
         kept = real & (offsets <= first_due)
         state = algorithm.observe(problem, state, _only(kept, pulls))[0]
@@ -136,7 +138,7 @@ def play_stretches(
         # The pull is drawn again, which XLA drops if only its agent and round are read.
         own = take(slots, turn)
         offer, draws = draw_offers(world, leg.before + 1 + turn // turns, own)
-        pull = make_pull(offer, own.active, take(scores.arms, turn), draws.rewards)
+        pull = make_pull(offer, own.active, take(scores.arms, turn), draws.rewards, problem.replay)
         played = played._replace(scores=scores)
         state, played = exchange_if(due, algorithm, problem, leg, pull, state, played)
         event = next_to_play(*take((queues.cursors, ends), queue))

@@ -20,7 +20,7 @@ class Scores(NamedTuple):
     """What came of each slot."""
 
     arms: Int[Array, "*slots"]
-    regret: Float[Array, "*slots"]  # NaN if the arm was not available
+    regret: Float[Array, "*slots"]  # NaN if the arm was not available; on a log, 1 if accepted
     reward: Float[Array, "*slots"]
 
 
@@ -73,8 +73,12 @@ def nothing_played(
     return Played(scores, sent, lost, senders, jnp.zeros(()), jnp.int32(NEVER), none, none)
 
 
-def make_pull(offer: Offer, active: Array, arm: Array, rewards: Array) -> Pull:
+def make_pull(
+    offer: Offer, active: Array, arm: Array, rewards: Array, replay: bool = False
+) -> Pull:
     arm = jnp.clip(arm, 0, rewards.shape[-1] - 1)
+    if replay:
+        active &= ~jnp.isnan(of_arm(rewards, arm))
     chosen = of_arm(offer.features, arm)
     features = once(lambda: jnp.where(active[..., None], chosen, 0))
     reward = jnp.where(active, of_arm(rewards, arm), 0)
@@ -86,6 +90,14 @@ def score(world: World, agents: Array, arms: Array, draws: Draw) -> Scores:
     allowed = arms == chosen
     if draws.available is not None:
         allowed &= of_arm(draws.available, chosen)
+    reward = of_arm(draws.rewards, chosen)
+    if world.problem.replay:  # there is no regret, so its sums count the accepted rows
+        accepted = ~jnp.isnan(reward)
+        return Scores(
+            arms,
+            jnp.where(allowed, accepted.astype(float), jnp.nan),
+            jnp.where(accepted, reward, 0),
+        )
     if world.best_means is None or draws.info is None:
         best = best_mean(draws.means, draws.available)
     else:
@@ -93,7 +105,7 @@ def score(world: World, agents: Array, arms: Array, draws: Draw) -> Scores:
             world.best_means, (agents if len(world.best_means) > 1 else 0, draws.info["set"])
         )
     regret = best - of_arm(draws.means, chosen)
-    return Scores(arms, jnp.where(allowed, regret, jnp.nan), of_arm(draws.rewards, chosen))
+    return Scores(arms, jnp.where(allowed, regret, jnp.nan), reward)
 
 
 def of_arm(values: Array, arm: Array) -> Array:

@@ -103,13 +103,14 @@ def make_world(
         models=arms if env.per_arm else 1,
         rounds=rounds,
         width=int(arrivals.width),
-        everyone=arrivals.everyone,
+        everyone=arrivals.everyone and not env.replays,
         info=tuple(sample.info or ()),
         pool=in_working_precision(env.pool(instance, arrivals.agents)),
         sample_set=env.set_sampler(instance),
         traced_rounds=traced_rounds,
         info_layout=tuple(map(_layout, (sample.info or {}).values())),
         triangular=counting.triangular,
+        replay=env.replays,
     )
     means = env.pool_means(instance) if written_for(env, "pool_means", "draw", "pool") else None
     if means is None or problem.pool is None:

@@ -42,7 +42,7 @@ class Logged(Environment):
     The other arguments are those of `Classification`.
 
     >>> import fedjax_bandits as fb
-    >>> env = fb.envs.Logged([[1.0], [2.0]], actions=[0, 2], rewards=[1, 0], propensities=[0.5, 0.1])
+    >>> env = fb.envs.Logged([[1.0], [2.0]], [0, 2], rewards=[1, 0], propensities=[0.5, 0.1])
     >>> env.rounds, env.arms
     (2, 3)
     """
@@ -160,7 +160,8 @@ class Logged(Environment):
             quiet,
             table,
             *prepared.notes,
-            f"{env.arms:,} arms ({found[0].name}), mean reward {rewards.mean():g} ({found[1].name})",
+            f"action: {found[0].name}, with {env.arms:,} arms",
+            f"reward: {found[1].name}, with mean {rewards.mean():g}",
             f"replay accepts about {env.rounds * propensities.min():,.0f} rows",
             *(f"agent: {column.name}, with {env.agent}" for column in found[3:]),
             *prepared.sources,

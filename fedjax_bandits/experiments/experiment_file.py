@@ -19,6 +19,7 @@ from fedjax_bandits.experiments.reproduction import Outputs, Simulate
 from fedjax_bandits.fingerprints import code_of
 from fedjax_bandits.protocols.link import WAYS
 from fedjax_bandits.results.names import PROBLEM_AXES
+from fedjax_bandits.results.runs import headline
 from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.study import Study, make_study
 
@@ -28,7 +29,7 @@ _NETWORK = (*WAYS, "buffer")
 class _Contents(pydantic.BaseModel, extra="forbid", strict=True):
     """The top level of a file. Each description ends the sentence "... must be"."""
 
-    rounds: int = pydantic.Field(description="an integer")
+    rounds: int | None = pydantic.Field(None, description="an integer")
     seeds: int | list[int] = pydantic.Field(20, description="an integer or a list of integers")
     record: int | list[int] = pydantic.Field(200, description="an integer or a list of integers")
     dtype: str | None = pydantic.Field(None, description='"float64" or "float32"')
@@ -38,7 +39,7 @@ class _Contents(pydantic.BaseModel, extra="forbid", strict=True):
     triangular: bool = pydantic.Field(False, description="true or false")
     baseline: str | None = pydantic.Field(None, description="an algorithm's label, in quotes")
     env: dict[str, Any] = pydantic.Field(description="one table, [env]")
-    arrivals: dict[str, Any] = pydantic.Field(description="one table, [arrivals]")
+    arrivals: dict[str, Any] | None = pydantic.Field(None, description="one table, [arrivals]")
     algorithms: dict[str, dict[str, Any]] = pydantic.Field(
         min_length=1, description="one table for each algorithm, such as [algorithms.FedLinUCB]"
     )
@@ -79,7 +80,7 @@ class Experiment:
         figures = {key: fb.plot(result, **axes) for key, axes in self._figures.items()}
         tables = {"problems": fb.summary(result)} if self.study.swept else {}
         if self.baseline is not None:
-            tables["comparison"] = fb.compare(result, self.baseline)
+            tables["comparison"] = fb.compare(result, self.baseline, metric=headline(result))
         return Outputs({"": result}, figures, tables)
 
     @property
@@ -126,20 +127,32 @@ def _check_top_level(document: dict[str, Any]) -> _Contents:
     if key not in fields:
         raise ValueError(f"{key}: no such key; {parts.nearest(key, fields)}")
     if fault["type"] == "missing":
-        where = " above the first table" if key == "rounds" else ""
-        raise ValueError(f"{key} is missing; give {fields[key].description}{where}")
+        raise _missing(key)
     raise ValueError(f"{key} must be {fields[key].description}, got {document[key]!r:.80}")
 
 
+def _missing(key: str) -> ValueError:
+    where = " above the first table" if key == "rounds" else ""
+    return ValueError(f"{key} is missing; give {_Contents.model_fields[key].description}{where}")
+
+
 def _build(contents: _Contents, builder: parts.Builder) -> Experiment:
-    rounds = contents.rounds
-    validation.count("rounds", rounds)
-    builder = dataclasses.replace(builder, sizes={"rounds": rounds})
+    if (rounds := contents.rounds) is not None:
+        validation.count("rounds", rounds)
+        builder = dataclasses.replace(builder, sizes={"rounds": rounds})
     env = _swept("env", contents.env, fb.Environment, builder)
     envs = _each(env)
     if hasattr(envs[0], "agents"):
         builder = dataclasses.replace(builder, sizes={"agents": _common(x.agents for x in envs)})
-    arrivals = _swept("arrivals", contents.arrivals, fb.Arrivals, builder)
+    if contents.arrivals is not None:
+        arrivals = _swept("arrivals", contents.arrivals, fb.Arrivals, builder)
+    elif (arrivals := getattr(envs[0], "arrivals", None)) is None:
+        raise _missing("arrivals")
+    if rounds is None:  # all of the data
+        if not hasattr(envs[0], "rounds"):
+            raise _missing("rounds")
+        widest = max(one.width for one in _each(arrivals))
+        contents.rounds = rounds = min(one.rounds for one in envs) // widest
     settings = [(check_setting({}, e, a, rounds), a) for e in envs for a in _each(arrivals)]
     problems = [problem for problem, _ in settings]
 

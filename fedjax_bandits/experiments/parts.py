@@ -91,7 +91,7 @@ class Builder:
             return self._link(place, value)
         if isinstance(value, dict) and key != "boundaries_and_scales":
             return self.build(place, value, self.nested_parts())
-        if key != "path":
+        if key != "path" and not (key in ("events", "features") and isinstance(value, str)):
             return value
         if not isinstance(value, str):
             raise ValueError(f"{place} must be text in quotes, got {value!r}")

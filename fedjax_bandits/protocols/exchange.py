@@ -29,12 +29,14 @@ class Moment:
     Attributes:
         round: Counted from 1.
         agent: The index of the agent that takes the step; in `serve`, that of the sender.
+        joined: In `serve`, what the algorithm's `roster` gives.
     """
 
     round: Int[Array, ""]
     agent: Int[Array, "*senders"]
     _source: PRNGKeyArray
     _step: str
+    joined: Any = True
 
     @property
     def key(self) -> PRNGKeyArray:
@@ -75,6 +77,9 @@ class Exchange:
 
     def serve(self, flow: Flow, message: Any, sender: Array) -> Flow:
         old, now = flow.state.server, self._moment("serve", sender)
+        now = dataclasses.replace(
+            now, joined=self.algorithm.roster(self.problem, flow.state.agents)
+        )
         server, answer, to = self.algorithm.serve(self.problem, old, message, now)
         flow = flow._replace(state=flow.state._replace(server=typed_like(old, server)))
         if to is sender and not self.algorithm.simultaneous:

@@ -93,6 +93,13 @@ class Federated(Algorithm):
         """Say whether a `simultaneous` agent calls for an exchange, even if it has not acted."""
         return False
 
+    def roster(self, problem: Problem, agents: Any) -> ArrayLike:
+        """Mark the agents that the server knows of, from their stacked states, for `now.joined`.
+
+        It is for protocols in which joining costs no message. By default all are known.
+        """
+        return True
+
     def common(self) -> tuple[str, ...]:
         """Name the fields in which `simultaneous` agents agree, if `serve` answers them all.
 

@@ -84,6 +84,7 @@ class Problem:
     reliable: bool = static(default=True)  # every message arrives, whole and at once
     info_layout: tuple[jax.ShapeDtypeStruct, ...] = static(default=())  # of each of `info`
     triangular: bool = static(default=False)  # only a symmetric matrix's upper triangle is counted
+    replay: bool = static(default=False)  # a log may reject a pull, which is then not active
 
     @property
     def gram_scalars(self) -> int:

@@ -17,6 +17,8 @@ from fedjax_bandits.results.styles import Choices, reserve_styles, styles
 _WIDE_RANGE = 20  # values that differ by this factor get a logarithmic axis
 _DASHES = ("-", "--", ":", "-.")
 _WORDS = {
+    "accepted": "accepted rows",
+    "reward_per_accepted": "reward per accepted row",
     "agent_regret": "an agent's regret",
     "agent_pulls": "an agent's pulls",
     "agent_messages": "messages sent by an agent",

@@ -21,7 +21,8 @@ from fedjax_bandits.results.storage import load
 _RUN = ("algorithm", "seed")
 _AGREEMENT = {"float64": 1e-6, "float32": 1e-4}  # machines may round differently
 # What a result means by a setting that it does not list.
-_DEFAULTS = {"triangular": False, "algorithm.aggregate.type": "Total"}
+_DEFAULTS = {"triangular": False, "algorithm.aggregate.type": "Total", "algorithm.variant": "he"}
+_DEFAULTS |= {"env.intercept": False, "env.agent": None, "env.protocol": "personal"}
 
 
 def merge(results: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:

@@ -16,6 +16,7 @@ VARIABLES: dict[str, tuple[tuple[str, ...], type]] = {
     "regret": (CURVE, np.float64),
     "reward": (CURVE, np.float64),
     "pulls": (CURVE, np.int64),
+    "accepted": (CURVE, np.int64),  # only of a log
     "messages": (_TRAFFIC, np.int64),
     "scalars": (_TRAFFIC, np.int64),
     "bits": (_TRAFFIC, np.int64),

@@ -20,9 +20,11 @@ from fedjax_bandits.results.runs import (
     COSTS,
     METRICS,
     agents,
+    check_metric,
     curves,
     estimate,
     families,
+    headline,
     problems,
 )
 from fedjax_bandits.results.styles import (
@@ -69,6 +71,7 @@ def plot(
         result: What `simulate` or `load` returned, or a selection from it.
         y: `"regret"`, `"reward"`, `"messages"`, `"scalars"`, `"bits"`, or a tracked variable. By
             default regret, with a second panel of messages unless `ax` is given or `x` is no time.
+            A log has `"reward_per_accepted"` and `"accepted"` in place of regret.
             One with an axis `agent` gets a panel for each algorithm and a line for each agent.
             `"agent_messages"` is a map of who sent when, and `"arms"` one of what was played.
         x: `"round"` or `"pulls"` for curves. `"messages"`, `"scalars"` or `"bits"` for the
@@ -100,8 +103,9 @@ def plot(
     tracked = [str(name) for name in result.data_vars if name not in VARIABLES]
     if y in ("agent_regret", "agent_pulls", "estimate_error", *inside.MAPS) and y not in tracked:
         raise ValueError(f"result does not hold {y}: simulate with track=[{y!r}]")
+    shown = headline(result) if y is None else y
+    check_metric("y", shown, result, tracked)
     optional = {
-        "y": (y, (*METRICS, *tracked)),
         "per": (per, ("round", "pull", "agent")),
         "error": (error, ("se", "sd")),
     }
@@ -112,7 +116,7 @@ def plot(
         validation.instance("ax", ax, Axes, "one panel of plt.subplots()")
     choices = choices_like(like, Choices(colors or {}, markers or {}, labels or {}, math, width))
 
-    metrics = ["regret", "messages"] if not (y or ax) and x in _TIMES else [y or "regret"]
+    metrics = [shown, "messages"] if not (y or ax) and x in _TIMES else [shown]
     rows = [list(_panels(result, metric, x, settings.get(x), per, log)) for metric in metrics]
     if ax is not None:
         return _draw_in(ax, rows[0], Pen(ax, choices, error), like, legend)

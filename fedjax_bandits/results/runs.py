@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fedjax_bandits import validation
 from fedjax_bandits.results.dataset import separate_sweeps
 from fedjax_bandits.results.migration import migrate
 from fedjax_bandits.results.names import AXES, PROBLEM_AXES, RUN_SETTINGS
@@ -17,6 +18,7 @@ from fedjax_bandits.results.settings import UNKNOWN, differences, problem
 
 COSTS = ("messages", "scalars", "bits")
 METRICS = ("regret", "reward", *COSTS)
+RATIO = "reward_per_accepted"
 _USED = (*METRICS, "pulls", "failed")
 _ABSENT = ""  # the settings of a run that a join left a gap for
 
@@ -38,6 +40,23 @@ def estimate(values: xr.DataArray) -> Estimate:
     return Estimate(mean, sd, sd / seeds**0.5, seeds)
 
 
+def headline(result: xr.Dataset) -> str:
+    """Return the figure by which algorithms are judged. A log has no regret."""
+    return RATIO if "accepted" in result else "regret"
+
+
+def metrics_of(result: xr.Dataset) -> tuple[str, ...]:
+    return (*METRICS, "accepted", RATIO) if "accepted" in result else METRICS
+
+
+def check_metric(argument: str, name: str, result: xr.Dataset, tracked: Iterable[str] = ()) -> None:
+    if name == "regret" != headline(result):
+        raise ValueError(
+            f"a log has no regret, since it shows only one arm's reward; pass {argument}={RATIO!r}"
+        )
+    validation.one_of(argument, name, (*metrics_of(result), *tracked))
+
+
 def problem_axes(result: xr.Dataset) -> list[str]:
     return [axis for axis in PROBLEM_AXES if axis in result.dims]
 
@@ -57,12 +76,15 @@ def curves(result: xr.Dataset, also: str = "regret") -> xr.Dataset:
     `directions` lists. `settings` is each run's JSON text. `also` may name a tracked variable.
     """
     result = migrate(result)
-    runs = result[list(dict.fromkeys([*_USED, also]))].drop_vars(RUN_SETTINGS, errors="ignore")
+    if "accepted" in result:
+        result[RATIO] = result["reward"] / result["accepted"].where(result["accepted"] > 0)
+    names = list(dict.fromkeys([*metrics_of(result), "pulls", also]))
+    runs = result[[*names, "failed"]].drop_vars(RUN_SETTINGS, errors="ignore")
     runs = runs.expand_dims([axis for axis in AXES if axis not in runs.dims])
     within_a_run = [d for d in runs["failed"].dims if d in ("round", "direction")]
     exists = runs["failed"].notnull().any(within_a_run)
     failed = (runs["failed"] == 1).any(within_a_run)
-    for name in {*METRICS, "pulls", also}:
+    for name in names:
         values = runs[name]
         if "direction" in values.dims:
             is_cost = name in COSTS

@@ -12,7 +12,8 @@ from fedjax_bandits import validation
 from fedjax_bandits.results.lines import sweep_lines
 from fedjax_bandits.results.runs import (
     COSTS,
-    METRICS,
+    RATIO,
+    check_metric,
     curves,
     estimate,
     problem_axes,
@@ -36,7 +37,9 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
         One row an algorithm: the mean `regret`, its standard error `regret_se` and sample standard
         deviation `regret_sd`; the mean `reward`, `messages`, `scalars` and `bits`; the number of
         `seeds` behind these, and the number that `failed` and count in none of them. Swept
-        environments and arrivals add levels to the index, before the algorithm.
+        environments and arrivals add levels to the index, before the algorithm. On a log the
+        regret is NaN, and there are also the mean `accepted`, `reward_per_accepted` and
+        `reward_per_accepted_se`. A warning says so if an algorithm's seeds all give the same run.
     """
     return _stacked(result, list(map(_summary, problems(result).values())))
 
@@ -48,16 +51,36 @@ def _stacked(result: xr.Dataset, frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _summary(result: xr.Dataset) -> pd.DataFrame:
-    final = curves(result).isel(round=-1)
+    runs = curves(result)
+    _warn_of_equal_seeds(runs)
+    final, replayed = runs.isel(round=-1), {}
     regret = estimate(final["regret"])
+    if RATIO in final:
+        ratio = estimate(final[RATIO])
+        replayed = {"accepted": estimate(final["accepted"]).mean}
+        replayed |= {RATIO: ratio.mean, f"{RATIO}_se": ratio.se}
     return _frame(
         regret=regret.mean,
         regret_se=regret.se,
         regret_sd=regret.sd,
         **{name: estimate(final[name]).mean for name in ("reward", *COSTS)},
-        seeds=regret.seeds,
+        seeds=final["reward"].count("seed"),
         failed=final["failed"].sum("seed"),
+        **replayed,
     )
+
+
+def _warn_of_equal_seeds(runs: xr.Dataset) -> None:
+    figures = runs[["accepted" if RATIO in runs else "regret", "reward", *COSTS]].to_dataarray()
+    is_equal = (figures.max("seed") == figures.min("seed")).all(["variable", "round"])
+    is_equal &= runs["reward"].isel(round=-1).count("seed") > 1
+    if labels := runs["algorithm"].values[is_equal.values].tolist():
+        warnings.warn(
+            f"All seeds give the same run of {', '.join(labels)}, so the error is zero and says "
+            "nothing about noise. A seed changes nothing where the draws are fixed, as in "
+            "envs.Recorded or a log, unless the arrivals or the algorithm are random.",
+            stacklevel=4,
+        )
 
 
 def compare(
@@ -78,7 +101,8 @@ def compare(
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
         baseline: A label. With `at_equal` it may also name a sweep, such as `"FedLinUCB"`.
-        metric: `"regret"`, `"reward"`, `"messages"`, `"scalars"` or `"bits"`.
+        metric: `"regret"`, `"reward"`, `"messages"`, `"scalars"` or `"bits"`. A log has
+            `"reward_per_accepted"` and `"accepted"` in place of regret.
         at_equal: `"messages"`, `"scalars"` or `"bits"`, to compare at the same cost. On each seed,
             a sweep's metric is interpolated, linearly in log(1 + cost), at the other side's cost.
             If the baseline is a sweep, the rows are the other entries; if it is one entry, they
@@ -91,7 +115,8 @@ def compare(
         `at_equal`, `outside` counts the seeds left out because the sweep did not span the cost.
         Swept environments and arrivals add levels to the index, and each is compared apart.
     """
-    validation.one_of("metric", metric, METRICS)
+    problems(result)
+    check_metric("metric", metric, result)
     validation.probability("confidence", confidence)
     compared = functools.partial(_compare, baseline, metric, at_equal, confidence)
     return _stacked(result, list(map(compared, problems(result).values())))

@@ -8,7 +8,7 @@ import xarray as xr
 
 from fedjax_bandits import validation
 from fedjax_bandits.results.migration import migrate
-from fedjax_bandits.results.runs import curves, families, problem_axes, problems
+from fedjax_bandits.results.runs import RATIO, curves, families, problem_axes, problems
 from fedjax_bandits.results.settings import job_settings, strict_json
 
 
@@ -17,7 +17,8 @@ def best(result: xr.Dataset, tune: int | Iterable[int]) -> xr.Dataset:
 
     The result is over the *other* seeds, since the seeds that picked an entry flatter it. An entry
     outside any sweep is kept as it is. An entry that failed on fewer of the tuning seeds beats one
-    that failed on more, and a tie goes to the first.
+    that failed on more, and a tie goes to the first. On a log, the most reward for each
+    accepted row wins.
 
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
@@ -71,7 +72,7 @@ def _tuning_seeds(tune: int | Iterable[int], held: list[int]) -> list[int]:
 
 def _winners(result: xr.Dataset) -> dict[str, str]:
     runs = curves(result).isel(round=-1)
-    regret = runs["regret"].to_pandas()
+    regret = (-runs[RATIO] if RATIO in runs else runs["regret"]).to_pandas()
     scores = pd.DataFrame({"failed": regret.isna().sum(axis=1), "mean": regret.mean(axis=1)})
     return {
         str(family): entries.sort_values(["failed", "mean"], kind="stable").index[0]

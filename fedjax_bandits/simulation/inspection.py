@@ -39,7 +39,7 @@ def inspect(
         The `round`, counted from 1; the `agent`; its `arm`; the pull's own `reward` and `regret`;
         and the `messages` that it caused. Those are all that were sent from this pull until the
         next. So where agents act at once, an exchange counts in the round's last row. A pull that
-        chose no available arm has a regret of NaN.
+        chose no available arm has a regret of NaN. On a log, `accepted` stands in place of `regret`.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)
@@ -72,7 +72,10 @@ def inspect(
         "regret": scores.regret.astype(float),
     }
     pulls = pd.DataFrame({name: rows.ravel()[active.ravel()] for name, rows in columns.items()})
-    each = int(np.sum(algorithm.traffic_per_pull(job.problem).messages))
+    each: Any = int(np.sum(algorithm.traffic_per_pull(job.problem).messages))
+    if job.problem.replay:
+        pulls["accepted"] = pulls.pop("regret") == 1
+        each *= pulls["accepted"].to_numpy()
     return pulls.assign(messages=messages[: len(pulls)] + each).rename_axis("pull")
 
 
@@ -91,7 +94,7 @@ def _play(setting: programs.Setting, algorithm: Any, seed: Array, rounds: int, c
         state, delivered = open_round(algorithm, problem, state, round)
         offer, draws = draw_offers(world, round, own)
         arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
-        pull = make_pull(offer, own.active, arm, draws.rewards)
+        pull = make_pull(offer, own.active, arm, draws.rewards, problem.replay)
         state, exchanged = finish_turn(algorithm, problem, state, pull)
         return state, (score(world, own.agent, arm, draws), delivered, exchanged)
 

@@ -35,7 +35,11 @@ def _dataset(
     # A parallel prefix sum can dip by a rounding error, and regret must never fall.
     curves["regret"] = np.maximum.accumulate(figures["regret"], axis=-1)
     curves["rounding_risk"] = figures["risk"]
-    curves |= traffic_curves(figures["sent"], figures["per_pull"], figures["pulls"])
+    if job.problem.replay:  # the engine counts accepted rows in the place of regret
+        curves["accepted"] = np.nan_to_num(curves["regret"]).round().astype(np.int64)
+        curves["regret"] = np.full_like(curves["regret"], np.nan)
+    learnt_from = curves.get("accepted", figures["pulls"])
+    curves |= traffic_curves(figures["sent"], figures["per_pull"], learnt_from)
     versions = [machine["versions"] for machine in machines]
     return build_dataset(
         labels=list(map(str, job.algorithms)),

@@ -62,6 +62,8 @@ def tracking(
     asked = named(track)
     request, variables = Tracking(asked, {}), {}
     alike = {labels[0]: algorithms[labels[0]] for labels in group_alike(dict(algorithms))}
+    if problem.replay and "agent_regret" in asked:
+        raise ValueError("track: cannot give agent_regret, since a log has no regret")
     if MESSAGES in asked:
         _check_senders(alike, problem)
     if ARMS in asked:

@@ -139,7 +139,7 @@ def test_labels_may_have_any_type(labels, classes):
         ({"labels": ["a", None, "b"]}, "labels has a missing value in row 1"),
         ({"labels": ["a", "b", np.nan]}, "labels has a missing value in row 2"),
         ({"labels": np.eye(3)}, "labels must hold one value for each row"),
-        ({"labels": [[0], [1], [0]]}, "labels must hold one value for each row"),
+        ({"labels": [[0], [1], [0, 1]]}, "labels must hold one value for each row"),
         ({"labels": "aba"}, "labels must hold one value for each row"),
         ({"labels": [1, "1", 2]}, "two types"),
         ({"labels": [7, 7, 7]}, "2 to 1,000 classes, got 1"),

@@ -91,7 +91,7 @@ def test_factors_recover_low_rank_tastes():
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(80, 2)) @ rng.normal(size=(2, 40)) + rng.normal(size=40) + 3
     users, items = np.nonzero(rng.random(truth.shape) < 0.5)
-    features = factorisation.item_features(
+    _, features = factorisation.factorise(
         users, items, truth[users, items], shape=truth.shape, dim=4, seed=0
     )
     fitted = features @ np.linalg.lstsq(features, truth.T)[0]
@@ -132,7 +132,7 @@ def test_a_frames_columns_may_hold_text_ids(env):
         ({"users": [None, *USERS[1:]]}, "users has a missing value in row 0"),
         ({"users": np.arange(25)}, "leaves no rating"),
         ({"items": [1, *ITEMS[1:]]}, "same item in row 0 and in row 1"),
-        ({"ratings": [np.nan, *SCORES[1:]]}, "ratings holds nan in row 0"),
+        ({"ratings": [np.nan, *SCORES[1:]]}, "ratings has a missing value in row 0.*missing="),
         ({"ratings": SCORES + 1e9}, "timestamp"),
         ({"arms": 0}, "arms"),
         ({"dim": 1}, "dim"),
