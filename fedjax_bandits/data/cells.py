@@ -66,7 +66,7 @@ def _long_column(database: Any, name: str, first: np.ndarray, decimal: str) -> C
     parsed = select(number)
     unparsed = ~np.isfinite(parsed)
     later = len(first) + np.flatnonzero(unparsed[len(first) :])
-    odd = select(name, f"rowid >= {len(first)} AND NOT isfinite({number})") if len(later) else []
+    odd = select(name, f"rowid >= {len(first)} AND NOT isfinite({number})") if len(later) else later
     shown = columns.of_cells(np.array([*first, columns.STAND_IN, *odd], object))
     codes = np.full(len(parsed), shown.codes[len(first)])
     codes[: len(first)], codes[later] = shown.codes[: len(first)], shown.codes[len(first) + 1 :]

@@ -74,7 +74,7 @@ def find_header(grid: Grid, header: bool | None, label: Any, names: list[str]) -
     has_header = evidence is not False if header is None else header
     if has_header and (repeats := grid.copies_of(start)[start + 1 :]).any():
         raise ValueError(
-            f"{grid.place(start + 1 + repeats.argmax())} repeats the header in {grid.unit} "
+            f"{grid.place(start + 1 + int(repeats.argmax()))} repeats the header in {grid.unit} "
             f"{grid.lines[start]}; remove it, or pass header=False if both are data"
         )
     return start, has_header

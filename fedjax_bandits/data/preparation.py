@@ -29,7 +29,7 @@ def check_options(missing: Any, gap: Any) -> float | str | None:
         return float(gap) if columns.NUMBER["."].fullmatch(gap.strip()) else gap.strip()
     if gap is not None and (isinstance(gap, bool) or not isinstance(gap, numbers.Real)):
         raise ValueError(f"gap must be the number or text that marks no value, got {gap!r:.60}")
-    return None if gap is None or np.isnan(gap) else float(gap)
+    return None if gap is None or np.isnan(float(gap)) else float(gap)
 
 
 def names_with_gap(column: Column, gap: float | str | None) -> Column:

@@ -108,7 +108,8 @@ def _refuse_matrix(table: tables.Table, items: Column, gap: float | str | None) 
 
 def _rated_rows(found: list[Column], cleaning: Cleaning) -> tuple[np.ndarray, list[str]]:
     *ids, ratings = found
-    kept, notes = np.ones(len(ratings.codes), bool), []
+    kept = np.ones(len(ratings.codes), bool)
+    notes: list[str] = []
     if cleaning.missing:
         needed = [preparation.names_with_gap(column, cleaning.gap) for column in ids]
         kept, notes = preparation.complete_rows([*needed, ratings], len(kept))

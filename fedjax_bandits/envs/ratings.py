@@ -229,7 +229,7 @@ class Ratings(Environment):
         sizes = (rated - known).astype(np.int32)
         starts = sizes.cumsum(dtype=np.int32) - sizes
         served: Any = (features, popularity, items[~past], ratings[~past], starts, sizes)
-        return _Catalogue(*served, tastes if self.protocol == "shared" else None)
+        return _Catalogue(*served, tastes=tastes if self.protocol == "shared" else None)  # type: ignore[misc]
 
 
 def _lottery(seed: int, rows: int) -> np.ndarray:

@@ -39,7 +39,7 @@ def inspect(
         The `round`, counted from 1; the `agent`; its `arm`; the pull's own `reward` and `regret`;
         and the `messages` that it caused. Those are all that were sent from this pull until the
         next. So where agents act at once, an exchange counts in the round's last row. A pull that
-        chose no available arm has a regret of NaN. On a log, `accepted` stands in place of `regret`.
+        chose no available arm has a regret of NaN. On a log, `accepted` takes its place.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.UniformBox(dim=4, arms=5), fb.arrivals.Uniform(agents=3)

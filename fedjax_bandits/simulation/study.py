@@ -41,6 +41,8 @@ def make_study(algorithms: Any, env: Any, arrivals: Any, **options: Any) -> Stud
         jobs.append(dataclasses.replace(job, place={k: str(v) for k, v in place.items()}))
         # An iterator is used up by now.
         options |= {"seeds": job.seeds, "record": job.record, "track": job.track.asked.values()}
+    if len({job.problem.replay for job in jobs}) > 1:
+        raise ValueError("env holds a log, which has no regret, beside others; simulate it apart")
     first, tracked = jobs[0], max(job.track.numbers for job in jobs)
     memory.check_result(
         len(jobs) * len(first.algorithms), len(first.seeds), len(first.record), tracked
