@@ -225,3 +225,21 @@ def test_features_keep_their_values_without_a_cpu_backend(monkeypatch):
         [0.599495, 0.3618406, -0.1546276, 0.3006249],
     ]
     np.testing.assert_allclose(env.item_features[:3], by_optax_in_32_bits, atol=1e-6)
+
+
+def test_shared_arms_describe_the_user_and_agents_serve_all_users():
+    users, items = np.divmod(np.arange(7 * 6), 6)
+    # Each rating tells its user and item.
+    env = Ratings(users, items, 10 * users + items, arms=2, dim=4, protocol="shared")
+    key, agents = jax.random.key(3), np.arange(600) % 3
+    draws = env.draw_many(env.init(key, 3), key, np.arange(600), agents)
+    user, item = np.divmod(np.asarray(draws.rewards, int), 10)
+    served = [set(user[agents == agent].ravel()) for agent in range(3)]
+    assert list(map(len, served)) == [3, 2, 2]
+    assert set.union(*served) == set(range(7))
+
+    taste, traits = env._catalogue.tastes[user], env.item_features[item]
+    expected = np.dstack([np.ones(user.shape), (taste + traits)[..., 1], (taste * traits)[..., 2:]])
+    np.testing.assert_allclose(draws.features, expected, atol=1e-6)
+    # With unit weights, those features are the factorisation's guess at the rating.
+    assert np.corrcoef(expected.sum(axis=-1).ravel(), draws.rewards.ravel())[0, 1] > 0.9
