@@ -80,16 +80,16 @@ def _read_parquet(file: File, decimal: str) -> Grid:
     with cells.copy_of(file.content) as copy:
         try:
             sizes = "SELECT sum(total_uncompressed_size) FROM parquet_metadata(?)"
-            unpacked = database.execute(sizes, [copy]).fetchone()[0]
+            unpacked = database.execute(sizes, [copy]).fetchall()[0][0]
             files.check_bytes(file.name, unpacked or 0, "unpacks to")
             relation = database.read_parquet(copy)
-            rows, names = relation.count("*").fetchone()[0], relation.columns
+            rows, names = relation.count("*").fetchall()[0][0], relation.columns
             columns.check_size(rows, len(names) - 1)
             # A dictionary packs repeated texts, and the sizes above do not count that.
             texts = [f"strlen(#{i + 1})" for i, t in enumerate(relation.types) if t.id == "varchar"]
             spelt = relation.aggregate(" + ".join(["0", *(f"fsum({t})" for t in texts)]))
             files.check_bytes(
-                file.name, int(spelt.fetchone()[0] or 0) if texts else 0, "unpacks to"
+                file.name, int(spelt.fetchall()[0][0] or 0) if texts else 0, "unpacks to"
             )
             found = cells.read_columns(database, relation, ".")
         except duckdb.Error as error:

@@ -87,7 +87,7 @@ class Builder:
             if key == "schedules":
                 known = schedules.constructors()
                 return [self.build(f"{place}[{i}]", part, known) for i, part in enumerate(value)]
-        if key in WAYS:
+        if key in WAYS and place != f"env.{key}":  # a log names a column as its `reward`
             return self._link(place, value)
         if isinstance(value, dict) and key != "boundaries_and_scales":
             return self.build(place, value, self.nested_parts())

@@ -85,12 +85,14 @@ def fedlinucb(bandit, should_upload, act_on_unsent=False):
             known[m], unsent[m], counts[m], synced[m] = server, 0, 0, t
 
 
-def async_linucb(bandit, gamma_up, gamma_down):
+def async_linucb(bandit, gamma_up, gamma_down, li_wang=False):
     server, own = bandit.prior.copy(), bandit.stack(bandit.prior)
     unsent, undelivered = np.zeros_like(own), np.zeros_like(own)
+    after_last_pull = {}
     for _, m in bandit.each_pull():
-        pull = bandit.pull(own[m])
+        pull = bandit.pull(after_last_pull.get(m, bandit.prior) if li_wang else own[m])
         own[m] += pull
+        after_last_pull[m] = own[m].copy()
         unsent[m] += pull
         if log_det(own[m]) - log_det(own[m] - unsent[m]) <= np.log(gamma_up):
             continue
@@ -98,7 +100,7 @@ def async_linucb(bandit, gamma_up, gamma_down):
         server += unsent[m]
         undelivered[np.arange(bandit.agents) != m] += unsent[m]
         unsent[m] = 0
-        for n in range(bandit.agents):
+        for n in after_last_pull if li_wang else range(bandit.agents):
             if log_det(server) - log_det(server - undelivered[n]) > np.log(gamma_down):
                 bandit.send(1, undelivered[n])
                 own[n] += undelivered[n]

@@ -40,6 +40,10 @@ CASES = {
     "Isolated": (fb.Isolated(**shared), plain.isolated),
     "FedLinUCB": (fb.FedLinUCB(0.8, **shared), lambda b: plain.fedlinucb(b, determinant)),
     "AsyncLinUCB": (fb.AsyncLinUCB(1.7, 2.5, **shared), lambda b: plain.async_linucb(b, 1.7, 2.5)),
+    "Li and Wang's": (
+        fb.AsyncLinUCB(1.7, 2.5, variant="li-wang", **shared),
+        lambda b: plain.async_linucb(b, 1.7, 2.5, li_wang=True),
+    ),
     "DisLinUCB": (fb.DisLinUCB(9, **shared), lambda b: plain.dislinucb(b, 9)),
     "own rule": (fb.LinUCB(Mixed(), **shared), lambda b: plain.fedlinucb(b, plain_mixed)),
     "acts on unsent": (
@@ -160,3 +164,13 @@ def test_digits():
     result = fb.simulate(algorithms, env, fb.arrivals.Uniform(10), rounds=1797)
     mistakes = result["regret"].isel(round=-1).mean("seed")
     np.testing.assert_allclose(mistakes, [351, 420, 1175], atol=25)
+
+
+@pytest.mark.parametrize(("variant", "downloads"), [("he", 8), ("li-wang", 3)])
+def test_li_and_wangs_agents_get_nothing_until_they_join(variant, downloads):
+    env = fb.envs.Recorded(np.ones((8, 1, 1)), np.ones((8, 1)))
+    arrivals = fb.arrivals.Recorded([0, 0, 1, 0, 2, 1, 2, 2], 3)
+    algorithm = fb.AsyncLinUCB(1.45, variant=variant)
+    delayed = fb.Networked(algorithm, up=fb.links.Delayed(0))
+    result = fb.simulate({"plain": algorithm, "linked": delayed}, env, arrivals, rounds=8, seeds=1)
+    assert result["messages"].isel(round=-1, seed=0).values.tolist() == [[4, downloads, 0]] * 2

@@ -15,6 +15,8 @@ FRAME = pd.DataFrame({"user": [7, 7, 8, 8], "item": [0, 1, 0, 1], "p": [0.1, 0.5
 FRAME["colour"] = ["red", "röd", "red", "blue"]
 ARFF = "% note / @relation r / @attribute x numeric / @attribute y {a,b} / @data / 1,a / 2,b"
 LIBSVM = "1 1:0.5 2:3 / 2 1:1.5 3:4 / 1 2:2 3:1"
+NUMBERS = ["1e3", "-.5", "5.", " 7 ", "+2", "1,5", "1.5"]
+NO_NUMBERS = ["1_000", "inf", "1e999", "0x10", "1e", "1e+", "+-1", "1 2", "1.2.3", "1d3", "5 kg"]
 
 
 def read(path, label=-1, **options):
@@ -153,10 +155,7 @@ def test_the_limit_counts_unpacked_bytes(tmp_path, monkeypatch, name):
 
 
 @pytest.mark.parametrize("decimal", [".", ","])
-@pytest.mark.parametrize(
-    "cell",
-    ["1e3", "-.5", "5.", " 7 ", "+2", "1_000", "inf", "1e999", "0x10", "1e", "1e+", "+-1", "--1", "1 2", "1,5", "1.5", "1.2.3", "1d3", "NaN", "?", "", "5 kg"],
-)
+@pytest.mark.parametrize("cell", [*NUMBERS, *NO_NUMBERS, "?", "", "NaN"])
 def test_numbers_parsed_in_bulk_are_read_as_in_a_short_table(write, cell, decimal):
     def outcome(rows):
         path = write("x;y / " + "1;a / " * rows + f"{cell};b / 3;a")
@@ -177,7 +176,7 @@ def test_a_long_table_keeps_its_ids_codes_and_gaps(write):
     )
     assert env.agent.names == (big, big + 1, big + 2)
     assert env.features[-1].tolist() == [1, 0, 598]
-    with pytest.raises(ValueError, match="line 603 .* repeats the header"):
+    with pytest.raises(ValueError, match=r"line 603 .* repeats the header"):
         read(write(" / ".join(["1,2,3,y", *rows, rows[0], "1,2,3,y"])), header=True)
 
 

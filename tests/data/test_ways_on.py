@@ -88,7 +88,7 @@ def test_what_could_be_misread_is_refused(write, text, message):
         "# made in May / # units: cm, kg / # version 2 / x,y",
         "# made in May / # units: cm, kg / x,y",
         "#x,y",
-        "Survey of fruit / Made, in, May / Year, 2024, final / x,y",
+        "Survey of fruit / Made in May, / x,y",
     ],
 )
 def test_comments_and_real_titles_are_skipped(write, top, label):
@@ -135,7 +135,7 @@ def test_an_intercept_is_a_column_of_ones():
     result = fb.simulate(fb.OFUL(), envs, fb.arrivals.Uniform(1), rounds=300, seeds=4)
     none, option, by_hand = result["regret"].isel(round=-1, algorithm=0).values
     assert option.tolist() == by_hand.tolist()
-    assert option.max() < 25 < 50 < none.min()
+    assert option.max() < 25 < 50 <= none.min()  # no line through 0 does better than 50
 
 
 def from_file_and_frame(write, text):

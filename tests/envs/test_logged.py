@@ -67,7 +67,7 @@ def test_replay_matches_numpy(label, alpha, on_unsent):
 def test_rollout_inspect_and_a_grown_checkpoint_agree(tmp_path):
     accepted = plain_replay(0, 0)[0]
     with jax.enable_x64():
-        run = fb.rollout(fb.OFUL(), LOG, ARRIVALS, jax.random.key(0), rounds=ROWS)
+        run = jax.device_get(fb.rollout(fb.OFUL(), LOG, ARRIVALS, jax.random.key(0), rounds=ROWS))
     assert (run.accepted[-1], run.messages[-1, 0], run.failed) == (accepted, accepted, False)
     pulls = fb.inspect(fb.OFUL(), LOG, ARRIVALS, rounds=ROWS)
     assert (pulls["accepted"].sum(), pulls["messages"].sum()) == (accepted, 2 * accepted)
