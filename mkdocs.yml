@@ -21,6 +21,8 @@ nav:
       - results.md
       - studies.md
       - data.md
+      - tables.md
+      - public-data.md
       - experiments.md
       - extending.md
       - kernels.md
