@@ -7,6 +7,17 @@ ALPHA, GAMMA, BETA, BOX_NOISE = 1.0, 5.0, 0.5, 0.3
 # Amani et al.'s Figure 1.
 SETS, POOL_NOISE, DELTA = 100, 0.1, 0.01
 SYNCHRONOUS = {"DisLinUCB", "DisBELUCB", "PrivateFedLinUCB"}
+# The problem of `reproduce beyond-linear` that each runs on, and its settings.
+BEYOND_LINEAR: dict[str, tuple[str, dict[str, float]]] = {
+    "UCBGLM": ("clicks", {}),
+    "GLOC": ("clicks", {"theta_norm": 2}),
+    "FedGLBUCB": ("clicks", {"threshold": 1, "theta_norm": 2}),
+    "DLinUCB": ("flip", {"discount": 0.99}),
+    "SWLinUCB": ("flip", {"window": 100}),
+    "CWOFUL": ("attack", {"width_cap": 0.2}),
+    "CLUB": ("clusters", {"split": 0.5}),
+    "HetoFedBandit": ("explored", {"threshold": 1, "explore_rounds": 10}),
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +43,12 @@ class Job:
         return not SYNCHRONOUS.isdisjoint(self.algorithms)
 
     @property
+    def beyond_linear(self) -> bool:
+        return self.algorithms[0] in BEYOND_LINEAR
+
+    @property
     def pulls(self) -> int:
-        width = self.agents if self.synchronous else 1
+        width = self.agents if self.synchronous or self.beyond_linear else 1
         return len(self.algorithms) * self.seeds * self.rounds * width
 
 

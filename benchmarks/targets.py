@@ -10,8 +10,8 @@ from typing import NamedTuple
 from benchmarks import figures as f
 from benchmarks.baselines import cores
 from benchmarks.first_try import make_run, one_process, whole_process
-from benchmarks.jobs import DISBELUCB, DISLINUCB, FEDLINUCB, FIGURE_3, PRIVATE, Job
-from benchmarks.workers import NUMBA, OURS, PLAIN_JAX, PLAIN_NUMPY, RELEASE_1, Side
+from benchmarks.jobs import BEYOND_LINEAR, DISBELUCB, DISLINUCB, FEDLINUCB, FIGURE_3, PRIVATE, Job
+from benchmarks.workers import ITS_NUMPY, NUMBA, OURS, PLAIN_JAX, PLAIN_NUMPY, RELEASE_1, Side
 
 
 class Target(NamedTuple):
@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 
 def _speed(name: str, job: Job, baseline: str, at_least: float | None = None) -> Target:
-    turns = 1 if baseline == PLAIN_NUMPY else None  # one run of it takes half a minute
+    turns = 1 if baseline in (PLAIN_NUMPY, ITS_NUMPY) else None  # one run of it takes long
     return Target(f"{name}: speed against {baseline}", f.speedup(job, baseline, turns), at_least)
 
 
@@ -51,6 +51,14 @@ def _growth(name: str, job: Job, **change: int) -> list[Target]:
         )
         for what in ("time", "memory")
     ]
+
+
+def _beyond_linear(name: str) -> list[Target]:
+    keeps_all_pulls = name in ("UCBGLM", "FedGLBUCB")
+    job = Job((name,), agents=10, dim=4, arms=10, rounds=200 if name == "UCBGLM" else 2_000)
+    memory = f.growth("memory", job, rounds=10 * job.rounds)
+    steady = Target(f"{name}, ten times the rounds: memory", memory, at_most=1.1)
+    return [_speed(name, job, ITS_NUMPY, 10), *([] if keeps_all_pulls else [steady])]
 
 
 _LONG = Job(seeds=4)  # few seeds, since it also runs for 300,000 rounds
@@ -108,6 +116,7 @@ TARGETS = [
     _speed("DisLinUCB", DISLINUCB, RELEASE_1, 1.3),
     _speed("DisLinUCB", DISLINUCB, NUMBA, 1.5),
     _speed("Lazy Private-FedLinUCB", PRIVATE, RELEASE_1),
+    *(target for name in BEYOND_LINEAR for target in _beyond_linear(name)),
     Target(
         "d = 80: time against one BLAS thread",
         f.time_ratio(Side(OURS, _WIDE), Side(OURS, _WIDE, one_blas_thread=True)),

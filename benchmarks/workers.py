@@ -13,12 +13,14 @@ from benchmarks.jobs import Job
 ROOT = Path(__file__).resolve().parent.parent
 OURS, RELEASE_1 = "fedjax_bandits", "release 1"
 NUMBA, PLAIN_JAX, PLAIN_NUMPY = "Numba", "plain JAX", "plain NumPy"
+ITS_NUMPY = "its NumPy version"
 MODULES = {
     OURS: "benchmarks.ours",
     RELEASE_1: "benchmarks.ours",
     NUMBA: "benchmarks.baselines.compiled",
     PLAIN_JAX: "benchmarks.baselines.plain_jax",
     PLAIN_NUMPY: "benchmarks.baselines.plain_numpy",
+    ITS_NUMPY: "benchmarks.baselines.plain_beyond_linear",
 }
 PYTHON = (sys.executable, "-P")  # or the current folder would come before PYTHONPATH
 _NOT_INHERITED = ("JAX_COMPILATION_CACHE_DIR", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")

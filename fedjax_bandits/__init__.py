@@ -7,17 +7,25 @@ from fedjax_bandits import arrivals, envs, kernels, links
 from fedjax_bandits.algorithms.async_linucb import AsyncLinUCB
 from fedjax_bandits.algorithms.async_linucb_am import AsyncLinUCBAM
 from fedjax_bandits.algorithms.batch_linucb_dg import BatchLinUCBDG
+from fedjax_bandits.algorithms.club import CLUB
+from fedjax_bandits.algorithms.cw_oful import CWOFUL
 from fedjax_bandits.algorithms.decbe_lucb import DecBELUCB
 from fedjax_bandits.algorithms.delb import DELB
 from fedjax_bandits.algorithms.disbe_lucb import DisBELUCB
 from fedjax_bandits.algorithms.dislinucb import DisLinUCB
+from fedjax_bandits.algorithms.dlinucb import DLinUCB
+from fedjax_bandits.algorithms.fedglb_ucb import FedGLBUCB
 from fedjax_bandits.algorithms.fedlinucb import FedLinUCB
 from fedjax_bandits.algorithms.fedpe import FedPE
 from fedjax_bandits.algorithms.feducb import FedUCB
+from fedjax_bandits.algorithms.gloc import GLOC
+from fedjax_bandits.algorithms.hetofedbandit import HetoFedBandit
 from fedjax_bandits.algorithms.linucb import LinUCB
 from fedjax_bandits.algorithms.most_popular import MostPopular
 from fedjax_bandits.algorithms.oful import OFUL, Isolated
 from fedjax_bandits.algorithms.private_fedlinucb import PrivateFedLinUCB
+from fedjax_bandits.algorithms.swlinucb import SWLinUCB
+from fedjax_bandits.algorithms.ucb_glm import UCBGLM
 from fedjax_bandits.algorithms.uniform_random import UniformRandom
 from fedjax_bandits.checking.checker import check_algorithm
 from fedjax_bandits.components import component, static
@@ -80,14 +88,19 @@ _LAZY = {
 }
 
 __all__ = [
+    "CLUB",
+    "CWOFUL",
     "DELB",
+    "GLOC",
     "OFUL",
+    "UCBGLM",
     "Algorithm",
     "Arrivals",
     "AsyncLinUCB",
     "AsyncLinUCBAM",
     "BatchLinUCBDG",
     "Coded",
+    "DLinUCB",
     "DecBELUCB",
     "DecisionPool",
     "DeterminantRule",
@@ -96,11 +109,13 @@ __all__ = [
     "Draw",
     "Each",
     "Environment",
+    "FedGLBUCB",
     "FedLinUCB",
     "FedPE",
     "FedUCB",
     "Federated",
     "GeometricMedian",
+    "HetoFedBandit",
     "Isolated",
     "LinUCB",
     "Link",
@@ -116,6 +131,7 @@ __all__ = [
     "Pull",
     "Rollout",
     "Route",
+    "SWLinUCB",
     "SelfNormalized",
     "Shortcut",
     "Snapshot",

@@ -6,7 +6,7 @@ from fedjax_bandits import kernels
 from fedjax_bandits._jax.stacks import stack, take
 from fedjax_bandits.components import component
 from fedjax_bandits.kernels import RidgeModel
-from fedjax_bandits.parts.learner import RidgeLearner
+from fedjax_bandits.parts.learner import RidgeLearner, pooled_traffic
 from fedjax_bandits.parts.models import learn, model_of, prior_models
 from fedjax_bandits.protocols import Offer, Problem, Pull, Traffic
 
@@ -47,7 +47,7 @@ class OFUL(RidgeLearner):
         return learn(state, model_of(problem, pull), pull)[0], False
 
     def traffic_per_pull(self, problem: Problem) -> Traffic:
-        return Traffic.of(up=(1, problem.dim + 1), down=(1, problem.gram_scalars + problem.dim))
+        return pooled_traffic(problem)
 
     def acting_estimates(self, problem: Problem, state: RidgeModel) -> Array:
         return state.estimate[None]

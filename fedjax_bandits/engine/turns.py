@@ -14,6 +14,7 @@ from fedjax_bandits.engine.totals import Ledger, charge, empty_ledger, normalise
 from fedjax_bandits.engine.world import Slots, World, best_mean, in_working_precision
 from fedjax_bandits.links.networked import Networked, unwrapped
 from fedjax_bandits.protocols import Algorithm, Draw, Offer, Problem, Pull, Traffic
+from fedjax_bandits.protocols.algorithm import senders_of
 
 
 class Scores(NamedTuple):
@@ -145,7 +146,7 @@ def exchange_if(
         state, traffic = when(due, _communicate, (state, Traffic.of()), *context)
     played = _charged(played, leg, pull.round, traffic, before, state)
     if played.senders is not None:
-        sent = algorithm.messages_by_agent(problem, pull.agent, traffic)
+        sent = senders_of(algorithm, problem, pull.agent, traffic, before, state)
         played = _credited(played, leg, pull.round, sent)
     return state, played._replace(dues=played.dues + due)
 

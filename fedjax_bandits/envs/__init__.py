@@ -1,6 +1,9 @@
 """Environments: the arms on offer, and what they pay."""
 
 from fedjax_bandits.envs.classification import Classification
+from fedjax_bandits.envs.clicks import Clicks
+from fedjax_bandits.envs.clustered import Clustered
+from fedjax_bandits.envs.drifting import Drifting
 from fedjax_bandits.envs.events import Events
 from fedjax_bandits.envs.fixed_per_agent import FixedPerAgent
 from fedjax_bandits.envs.logged import Logged
@@ -13,6 +16,9 @@ from fedjax_bandits.envs.uniform_box import UniformBox
 
 __all__ = [
     "Classification",
+    "Clicks",
+    "Clustered",
+    "Drifting",
     "Events",
     "FixedPerAgent",
     "Logged",

@@ -47,9 +47,7 @@ class UniformBox(Environment):
         return theta / jnp.linalg.norm(theta)
 
     def draw(self, instance: Array, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
-        features = _box(key, pull, self.dim, self.arms)
-        means = inner(features, instance)
-        return Draw(features, means, means + self.noise_std * random.normal(key, pull, stream=1))
+        return box_draw(instance, key, pull, self.arms, self.noise_std)
 
     def draw_many(self, instance: Array, key: PRNGKeyArray, pulls: Array, agents: Array) -> Draw:
         if len(pulls) < _MANY_PULLS or self.dim > WRITTEN_OUT or not on_cpu():
@@ -64,7 +62,17 @@ class UniformBox(Environment):
         return instance
 
     def set_sampler(self, instance: Array) -> Callable[[PRNGKeyArray], Array]:
-        return jax.tree_util.Partial(_sampler(self.dim, self.arms))
+        return box_sampler(self.dim, self.arms)
+
+
+def box_draw(theta: Array, key: PRNGKeyArray, pull: Array, arms: int, noise_std: float) -> Draw:
+    features = _box(key, pull, len(theta), arms)
+    means = inner(features, theta)
+    return Draw(features, means, means + noise_std * random.normal(key, pull, stream=1))
+
+
+def box_sampler(dim: int, arms: int) -> Callable[[PRNGKeyArray], Array]:
+    return jax.tree_util.Partial(_sampler(dim, arms))
 
 
 def _box(key: PRNGKeyArray, index: ArrayLike, dim: int, arms: int) -> Array:

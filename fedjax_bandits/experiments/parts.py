@@ -87,8 +87,10 @@ class Builder:
             if key == "schedules":
                 known = schedules.constructors()
                 return [self.build(f"{place}[{i}]", part, known) for i, part in enumerate(value)]
-        if key in WAYS and place != f"env.{key}":  # a log names a column as its `reward`
+        if key in WAYS and not place.startswith("env."):  # a log names a column as its `reward`
             return self._link(place, value)
+        if key == "env" and isinstance(value, dict):
+            return self.build(place, value, self.constructors(fb.Environment))
         if isinstance(value, dict) and key != "boundaries_and_scales":
             return self.build(place, value, self.nested_parts())
         if key != "path" and not (key in ("events", "features") and isinstance(value, str)):

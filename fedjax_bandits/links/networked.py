@@ -16,6 +16,7 @@ from fedjax_bandits.links import buffers
 from fedjax_bandits.links.capacity import buffers_for
 from fedjax_bandits.links.crossing import Fate, LinkedExchange, Network, fate_of, with_held
 from fedjax_bandits.protocols import Algorithm, Arrivals, Link, Offer, Problem, Pull, Route, Traffic
+from fedjax_bandits.protocols.algorithm import senders_of
 from fedjax_bandits.protocols.exchange import Flow, key_of
 from fedjax_bandits.protocols.link import WAYS
 from fedjax_bandits.protocols.messages import only_where
@@ -141,6 +142,9 @@ class Networked(Algorithm):
     def messages_by_agent(self, problem: Problem, agent: Array, traffic: Traffic) -> Array | None:
         return self.algorithm.messages_by_agent(problem, agent, traffic)
 
+    def messages_so_far(self, problem: Problem, state: State) -> Array | None:
+        return self.algorithm.messages_so_far(problem, state.algorithm)
+
     def rounding_risk(self, problem: Problem, state: State) -> Array:
         risk = self.algorithm.rounding_risk(self._inner(problem), state.algorithm)
         for buffer in state.network.in_flight.values():
@@ -205,7 +209,8 @@ class Networked(Algorithm):
         def exchange(before: Flow) -> Flow:
             flow = self._communicate(problem, before, pull)
             news = flow.traffic._replace(messages=flow.traffic.messages - before.traffic.messages)
-            if (sent := self.messages_by_agent(problem, pull.agent, news)) is None:
+            sent = senders_of(self.algorithm, problem, pull.agent, news, before.state, flow.state)
+            if sent is None:
                 return flow
             return flow._replace(network=flow.network._replace(senders=flow.network.senders + sent))
 

@@ -16,7 +16,7 @@ from fedjax_bandits.components import component, static
 from fedjax_bandits.kernels import RidgeModel
 from fedjax_bandits.kernels.choice import best_arms
 from fedjax_bandits.kernels.confidence import fitted_scores, screened_scores
-from fedjax_bandits.protocols import Algorithm, Offer
+from fedjax_bandits.protocols import Algorithm, Offer, Problem, Traffic
 
 _SCREENED_SIZE = 16  # with fewer arms or features, all widths cost less than ruling some out
 
@@ -98,4 +98,14 @@ class RidgeLearner(Algorithm):
                 delta=self.beta.delta / models,
                 theta_norm=self.beta.theta_norm,
             )
-        return jnp.asarray(self.beta(round - 1), float) if callable(self.beta) else self.beta
+        return scheduled(self.beta, round)
+
+
+def scheduled(beta: float | Callable[[Any], ArrayLike], round: Array) -> ArrayLike:
+    """Return a radius that is a number, or a schedule of the rounds already played."""
+    return jnp.asarray(beta(round - 1), float) if callable(beta) else beta
+
+
+def pooled_traffic(problem: Problem) -> Traffic:
+    """Return what each pull sends if one learner sees all: the pull up, and V and b down."""
+    return Traffic.of(up=(1, problem.dim + 1), down=(1, problem.gram_scalars + problem.dim))

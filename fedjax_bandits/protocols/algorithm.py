@@ -116,6 +116,13 @@ class Algorithm(abc.ABC):
         """
         return sent_by_one(problem.agents, agent, traffic) if self.pairwise else None
 
+    def messages_so_far(self, problem: Problem, state: Any) -> Int[Array, " agents"] | None:
+        """Count what each agent has sent in all exchanges, if the state keeps that.
+
+        It serves in place of `messages_by_agent`, where the senders depend on the state.
+        """
+        return None
+
     def refuses_link(self, direction: str) -> str | None:
         """Return why `Networked` may not put a link on "up", "down", "peer" or "reward"."""
         if direction != "reward":
@@ -138,3 +145,13 @@ class Algorithm(abc.ABC):
         """Return what `choose` would for each turn of a stretch. Replace it only for speed."""
         axes = Offer(0, None if self.pairwise else 0, *[0] * 5)  # type: ignore[arg-type]
         return jax.vmap(lambda offer: self.choose(problem, state, offer), (axes,))(offers)
+
+
+def senders_of(
+    algorithm: Algorithm, problem: Problem, agent: Array, traffic: Traffic, before: Any, after: Any
+) -> Int[Array, " agents"] | None:
+    """Count each agent's messages in an exchange, in whichever way the algorithm can tell."""
+    earlier, later = (algorithm.messages_so_far(problem, state) for state in (before, after))
+    if earlier is None or later is None:
+        return algorithm.messages_by_agent(problem, agent, traffic)
+    return later - earlier

@@ -37,6 +37,14 @@ BUILT_IN = {
     "FedPE": ("#ee77aa", "8"),
     "BatchLinUCBDG": ("#225555", "H"),
     "MostPopular": ("#262626", "x"),
+    "UCBGLM": ("#004488", "s"),
+    "GLOC": ("#997700", "^"),
+    "FedGLBUCB": ("#bb5566", "o"),
+    "DLinUCB": ("#6699cc", "v"),
+    "SWLinUCB": ("#e65518", "P"),
+    "CWOFUL": ("#aa4499", "X"),
+    "CLUB": ("#f1932d", "*"),
+    "HetoFedBandit": ("#437dbf", "h"),
 }
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvPX<>*h"

@@ -113,8 +113,10 @@ def _check_senders(algorithms: Mapping[str, Algorithm], problem: Problem) -> Non
     for label, algorithm in algorithms.items():
         inner = getattr(algorithm, "algorithm", algorithm)
         is_silent = type(inner).communicate is Algorithm.communicate
+        if is_silent or type(inner).messages_so_far is not Algorithm.messages_so_far:
+            continue
         senders = functools.partial(algorithm.messages_by_agent, problem, jnp.int32(0))
-        if not is_silent and jax.eval_shape(lambda: senders(Traffic.of())) is None:  # noqa: B023
+        if jax.eval_shape(lambda: senders(Traffic.of())) is None:  # noqa: B023
             raise ValueError(
                 f"track: cannot give {MESSAGES} for {label}, since its communicate does not say "
                 "which agents send; write messages_by_agent, or make it Federated"

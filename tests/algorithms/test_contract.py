@@ -23,6 +23,7 @@ FIXED_SET = fb.envs.Pool(dim=8, arms=5, sets=1)
 PER_ARM = fb.envs.Recorded(np.ones((600, 2, 4)), np.ones((600, 2)), per_arm=True)
 FRESH_SETS, EVERYONE = fb.envs.UniformBox(4, 5), fb.arrivals.Everyone(AGENTS)
 ONE_AGENT = (FIXED_SET, fb.arrivals.Uniform(AGENTS), "Everyone")
+ONE_MODEL = ("CLUB", "CWOFUL", "DLinUCB", "FedGLBUCB", "GLOC", "SWLinUCB", "UCBGLM")
 # Any other algorithm runs on every environment and every arrival order.
 REFUSED = {
     "AsyncLinUCBAM": [
@@ -35,7 +36,8 @@ REFUSED = {
     "DisBELUCB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "gram_samples")],
     "FedPE": [ONE_AGENT, (FRESH_SETS, EVERYONE, "fixed")],
     "MostPopular": [(FIXED_SET, EVERYONE, "popularity")],
-}
+    "HetoFedBandit": [ONE_AGENT, (PER_ARM, EVERYONE, "arm")],
+} | {name: [(PER_ARM, EVERYONE, "arm")] for name in ONE_MODEL}
 
 
 @fb.component
@@ -112,7 +114,7 @@ def compared(name):
 @pytest.mark.parametrize("name", [*map(compared, NAMES)])
 def test_accelerator_forms_agree_with_the_cpu_forms(name, keys):
     # Long rows and many draws, since short ones have a single form.
-    needs_pool = name in REFUSED and name != "AsyncLinUCBAM"
+    needs_pool = name in REFUSED and name not in ("AsyncLinUCBAM", "HetoFedBandit", *ONE_MODEL)
     env = ExactPool(dim=8, arms=5, sets=1) if needs_pool else fb.envs.UniformBox(8, 5)
     run = functools.partial(fb.rollout, build(name), env, EVERYONE, rounds=ROUNDS, record=ROUNDS)
     programs, runs = [], []

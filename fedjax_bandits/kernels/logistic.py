@@ -1,0 +1,126 @@
+"""Logistic regression with a ridge, on all pulls so far.
+
+The loss is sum [ln(1 + e^(x' theta)) - r x' theta] + ridge |theta|^2 / 2.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import inner, inverse_factor, matmul, once
+from fedjax_bandits._jax.stacks import put, take
+
+_BLOCK = 64
+_MOST_STEPS = _MOST_HALVINGS = 50
+# The loss's third derivative is at most its second. So a Newton step that moves no x' theta by
+# more than this lowers the loss, which then need not be worked out.
+_SAFE_MOVE = 1.75
+
+
+class History(NamedTuple):
+    """Pulls in zero-filled blocks, so that a sum over them costs only as much as there are."""
+
+    features: Float[Array, "blocks block dim"]
+    rewards: Float[Array, "blocks block"]
+    count: Int[Array, ""]
+    longest: Float[Array, ""]  # the greatest length of any x
+
+
+def empty_history(capacity: int, dim: int) -> History:
+    """Return room for `capacity` pulls."""
+    shape = (capacity // _BLOCK + 1, _BLOCK)
+    return History(jnp.zeros((*shape, dim)), jnp.zeros(shape), jnp.int32(0), jnp.zeros(()))
+
+
+def add_to_history(
+    history: History, features: Float[Array, " dim"], reward: ArrayLike, active: ArrayLike = True
+) -> History:
+    """Keep one more pull. An empty slot has zero features and `active` false."""
+    place = jnp.divmod(history.count, np.int32(_BLOCK))
+    rows = put(history[:2], place, (features, reward))
+    longest = jnp.maximum(history.longest, jnp.sqrt(inner(features, features)))
+    return History(*rows, history.count + jnp.int32(active), longest)
+
+
+def logistic_gradient(
+    history: History, theta: Float[Array, " dim"], ridge: ArrayLike
+) -> Float[Array, " dim"]:
+    """Return the gradient of the loss."""
+
+    def of_block(features: Array, rewards: Array) -> Array:
+        return matmul(jax.nn.sigmoid(inner(features, theta)) - rewards, features)
+
+    return _sum_over(history, of_block, ridge * theta)
+
+
+def fit_logistic(
+    history: History, start: Float[Array, " dim"], ridge: ArrayLike
+) -> tuple[Float[Array, " dim"], Bool[Array, ""]]:
+    """Minimise the loss by Newton's method. Return theta, and whether it has converged.
+
+    A step is halved while it raises the loss beyond rounding. The fit ends with a step shorter
+    than 1e-8 (1e-4 in float32), or else after 50 steps.
+
+    >>> history = add_to_history(empty_history(10, 1), jnp.ones(1), reward=1.0)
+    >>> theta, converged = fit_logistic(history, jnp.zeros(1), ridge=1.0)
+    >>> round(float(theta[0]), 4), bool(converged)  # where theta = 1 - sigmoid(theta)
+    (0.4011, True)
+    """
+    tolerance = 1e-8 if start.dtype == jnp.float64 else 1e-4
+
+    def newton(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        theta, _, steps = carry
+        gradient, hessian = _derivatives(history, theta, ridge)
+        factor = inverse_factor(hessian)
+        step = inner(factor, inner(factor.T, gradient))
+        length = jnp.sqrt(inner(step, step))
+        is_long = length * history.longest > _SAFE_MOVE
+        step = control.provided(is_long, lambda step: _damped(history, theta, step, ridge), step)
+        return theta - step, length, steps + 1
+
+    def goes_on(carry: tuple[Array, Array, Array]) -> Array:
+        return (carry[1] >= tolerance) & (carry[2] < _MOST_STEPS)
+
+    first = (start, jnp.full((), jnp.inf, start.dtype), jnp.int32(0))
+    theta, length, _ = control.while_loop(goes_on, newton, first)
+    return theta, length < tolerance
+
+
+def _derivatives(history: History, theta: Array, ridge: ArrayLike) -> tuple[Array, Array]:
+    def of_block(features: Array, rewards: Array) -> Array:
+        means = once(lambda: jax.nn.sigmoid(inner(features, theta)))
+        slopes = (means * (1 - means))[:, None] * features
+        return matmul(jnp.column_stack([means - rewards, slopes]).T, features)
+
+    prior = ridge * jnp.vstack([theta, jnp.eye(len(theta), dtype=theta.dtype)])
+    sums = _sum_over(history, of_block, prior)
+    return sums[0], sums[1:]
+
+
+def _damped(history: History, theta: Array, step: Array, ridge: ArrayLike) -> Array:
+    def loss(theta: Array) -> Array:
+        def of_block(features: Array, rewards: Array) -> Array:
+            predictions = inner(features, theta)
+            return jnp.sum(jax.nn.softplus(predictions) - rewards * predictions)
+
+        return _sum_over(history, of_block, ridge * inner(theta, theta) / 2)
+
+    before = loss(theta)
+    allowed = before + 100 * jnp.finfo(theta.dtype).eps * jnp.abs(before)
+
+    def rises(carry: tuple[Array, Array]) -> Array:
+        return (loss(theta - carry[0]) > allowed) & (carry[1] < _MOST_HALVINGS)
+
+    return control.while_loop(rises, lambda now: (now[0] / 2, now[1] + 1), (step, jnp.int32(0)))[0]
+
+
+def _sum_over(history: History, of_block: Callable[[Array, Array], Array], start: Any) -> Array:
+    def add(block: Array, total: Array) -> Array:
+        return total + of_block(*take(history[:2], block))
+
+    return control.fori_loop(np.int32(0), (history.count + (_BLOCK - 1)) // _BLOCK, add, start)
