@@ -18,6 +18,7 @@ nav:
       - simulating.md
       - algorithms.md
       - networks.md
+      - beyond-linear.md
       - results.md
       - studies.md
       - data.md
