@@ -26,6 +26,8 @@ FUSING_OPTIONS: dict[str, Any] = QUICK_OPTIONS | {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # nor can work shared among threads
 }
+# AVX-512 gains on long rows, and loses on the short loops of a small round.
+WIDE_OPTIONS: dict[str, Any] = FUSING_OPTIONS | {"xla_cpu_prefer_vector_width": 512}
 
 _NEEDS_THE_RUNTIME = {"sort", "top_k", "approx_top_k", "fft", "conv_general_dilated"}
 _PLAIN = {"jit", "custom_jvp_call", "custom_vmap_call", "optimization_barrier", "platform_index"}

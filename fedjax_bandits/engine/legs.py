@@ -90,7 +90,11 @@ def draw_schedule(
         ids = control.each(lambda i: arrivals.draw(keys.arrivals, i), leg.before + offsets)
         stray = inside & _is_stray(ids, arrivals, distinct)
         active = (ids >= 0) & inside[:, None]
-        made = schedule.pulls + running_count(active.ravel())
+        if arrivals.everyone:
+            counts = jnp.arange(1, active.size + 1, dtype=jnp.int32)
+            made = schedule.pulls + jnp.minimum(counts, jnp.sum(inside, dtype=jnp.int32) * ids.shape[1])
+        else:
+            made = schedule.pulls + running_count(active.ravel())
         own = made - active.ravel()
         bits = once(lambda: random.bits(keys.choices, own))
         own, bits = own.reshape(active.shape), bits.reshape(active.shape)

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from fedjax_bandits._jax import control
-from fedjax_bandits._jax.linalg import inner, inverse_factor, matmul, once
+from fedjax_bandits._jax.fusing import fused
+from fedjax_bandits._jax.linalg import UNROLLED, inner, inverse_factor, matmul, once
 from fedjax_bandits._jax.stacks import put, take
 
 _BLOCK = 64
@@ -25,7 +26,7 @@ _SAFE_MOVE = 1.75
 class History(NamedTuple):
     """Pulls in zero-filled blocks, so that a sum over them costs only as much as there are."""
 
-    features: Float[Array, "blocks block dim"]
+    features: Float[Array, "blocks dim block"]  # pulls last, so that loops over them vectorise
     rewards: Float[Array, "blocks block"]
     count: Int[Array, ""]
     longest: Float[Array, ""]  # the greatest length of any x
@@ -33,16 +34,19 @@ class History(NamedTuple):
 
 def empty_history(capacity: int, dim: int) -> History:
     """Return room for `capacity` pulls."""
-    shape = (capacity // _BLOCK + 1, _BLOCK)
-    return History(jnp.zeros((*shape, dim)), jnp.zeros(shape), jnp.int32(0), jnp.zeros(()))
+    blocks = capacity // _BLOCK + 1
+    rewards = jnp.zeros((blocks, _BLOCK))
+    return History(jnp.zeros((blocks, dim, _BLOCK)), rewards, jnp.int32(0), jnp.zeros(()))
 
 
 def add_to_history(
     history: History, features: Float[Array, " dim"], reward: ArrayLike, active: ArrayLike = True
 ) -> History:
     """Keep one more pull. An empty slot has zero features and `active` false."""
-    place = jnp.divmod(history.count, np.int32(_BLOCK))
-    rows = put(history[:2], place, (features, reward))
+    block, place = jnp.divmod(history.count, np.int32(_BLOCK))
+    column = jnp.asarray(features, history.features.dtype)[None, :, None]
+    kept = jax.lax.dynamic_update_slice(history.features, column, (block, np.int32(0), place))
+    rows = kept, put(history.rewards, (block, place), reward)
     longest = jnp.maximum(history.longest, jnp.sqrt(inner(features, features)))
     return History(*rows, history.count + jnp.int32(active), longest)
 
@@ -53,9 +57,10 @@ def logistic_gradient(
     """Return the gradient of the loss."""
 
     def of_block(features: Array, rewards: Array) -> Array:
-        return matmul(jax.nn.sigmoid(inner(features, theta)) - rewards, features)
+        return features * once(lambda: jax.nn.sigmoid(_predictions(features, theta)) - rewards)
 
-    return _sum_over(history, of_block, ridge * theta)
+    by_place = fused(lambda: _sum_over(history, of_block, jnp.zeros_like(history.features[0])))
+    return by_place.sum(axis=1) + ridge * theta
 
 
 def fit_logistic(
@@ -93,9 +98,8 @@ def fit_logistic(
 
 def _derivatives(history: History, theta: Array, ridge: ArrayLike) -> tuple[Array, Array]:
     def of_block(features: Array, rewards: Array) -> Array:
-        means = once(lambda: jax.nn.sigmoid(inner(features, theta)))
-        slopes = (means * (1 - means))[:, None] * features
-        return matmul(jnp.column_stack([means - rewards, slopes]).T, features)
+        means = once(lambda: jax.nn.sigmoid(_predictions(features, theta)))
+        return matmul(jnp.vstack([means - rewards, means * (1 - means) * features]), features.T)
 
     prior = ridge * jnp.vstack([theta, jnp.eye(len(theta), dtype=theta.dtype)])
     sums = _sum_over(history, of_block, prior)
@@ -105,7 +109,7 @@ def _derivatives(history: History, theta: Array, ridge: ArrayLike) -> tuple[Arra
 def _damped(history: History, theta: Array, step: Array, ridge: ArrayLike) -> Array:
     def loss(theta: Array) -> Array:
         def of_block(features: Array, rewards: Array) -> Array:
-            predictions = inner(features, theta)
+            predictions = _predictions(features, theta)
             return jnp.sum(jax.nn.softplus(predictions) - rewards * predictions)
 
         return _sum_over(history, of_block, ridge * inner(theta, theta) / 2)
@@ -117,6 +121,12 @@ def _damped(history: History, theta: Array, step: Array, ridge: ArrayLike) -> Ar
         return (loss(theta - carry[0]) > allowed) & (carry[1] < _MOST_HALVINGS)
 
     return control.while_loop(rises, lambda now: (now[0] / 2, now[1] + 1), (step, jnp.int32(0)))[0]
+
+
+def _predictions(block: Array, theta: Array) -> Array:
+    if len(theta) > UNROLLED:
+        return matmul(theta, block)
+    return jnp.asarray(sum(entry * row for entry, row in zip(theta, block, strict=True)))
 
 
 def _sum_over(history: History, of_block: Callable[[Array, Array], Array], start: Any) -> Array:

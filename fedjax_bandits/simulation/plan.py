@@ -36,6 +36,7 @@ _FINAL_STATE_BYTES = 2**27  # the most that a checkpoint keeps of one algorithm'
 _KEPT_LEGS = 256
 _FEWEST_LANES = 32  # on an accelerator, where padding is nearly free
 _FUSED_DIM = 32  # above it, the libraries' products gain more than fusing does
+_WIDE_DIM = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -224,10 +225,10 @@ class Plan:
     def _program(self, function: Any, *parts: Any) -> programs.Program:
         devices, options = self.context.devices, {}
         if devices.on_cpu and fusing.SUPPORTED:
-            fuses = self.lanes is None and self.context.job.problem.dim <= _FUSED_DIM
-            options = (
-                fusing.FUSING_OPTIONS if fuses and not is_debugging() else fusing.QUICK_OPTIONS
-            )
+            dim = self.context.job.problem.dim
+            options = fusing.WIDE_OPTIONS if dim >= _WIDE_DIM else fusing.FUSING_OPTIONS
+            if self.lanes is not None or dim > _FUSED_DIM or is_debugging():
+                options = fusing.QUICK_OPTIONS
         mesh = devices.mesh if self.lanes else None
         batched = self.lanes is not None
         return programs.Program(function, (), code_of(*parts), batched, mesh, (*options.items(),))

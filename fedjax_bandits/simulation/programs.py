@@ -203,5 +203,5 @@ def run_program(program: Program, shared: Any, *own: Any) -> Any:
         function = jax.shard_map(
             function, mesh=program.mesh, in_specs=specs, out_specs=BY_RUN, check_vma=False
         )
-    with fusing.fusing(dict(program.options) == fusing.FUSING_OPTIONS):
+    with fusing.fusing(dict(program.options).items() >= fusing.FUSING_OPTIONS.items()):
         return function(shared, *own)
