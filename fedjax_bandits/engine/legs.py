@@ -22,6 +22,7 @@ NEVER = np.int32(2**31 - 1)
 
 _BLOCK_PULLS, _MOST_BLOCK_ROUNDS = 2**11, 128
 _LEG_PULLS, _LEG_PRODUCTS, _MOST_LEG_ROUNDS = 2**17, 2**30, 2**15
+_CPU_LEG_PULLS = 2**18  # a core plays one run at a time, so it has room for longer legs
 _FITTED_ROUNDS = 2**13  # a caller may map thousands of runs, and each holds a leg
 _EARLY_PULLS = (2**8, 2**11, 2**14)  # where the first legs end, if they may be played in stretches
 
@@ -53,9 +54,10 @@ def block_rounds(width: int) -> int:
     return min(power_of_two(_BLOCK_PULLS // width), _MOST_BLOCK_ROUNDS)
 
 
-def leg_capacity(problem: Problem) -> int:
+def leg_capacity(problem: Problem, alone_on_cpu: bool = False) -> int:
     """Return the most rounds in a leg: fewer if they are costly, so that a job can stop soon."""
-    pulls = min(_LEG_PULLS, _LEG_PRODUCTS // (problem.arms * problem.dim**2))
+    pulls = _CPU_LEG_PULLS if alone_on_cpu else _LEG_PULLS
+    pulls = min(pulls, _LEG_PRODUCTS // (problem.arms * problem.dim**2))
     rounds = min(power_of_two(pulls // problem.width), _MOST_LEG_ROUNDS)
     return max(rounds, block_rounds(problem.width))
 
@@ -92,7 +94,9 @@ def draw_schedule(
         active = (ids >= 0) & inside[:, None]
         if arrivals.everyone:
             counts = jnp.arange(1, active.size + 1, dtype=jnp.int32)
-            made = schedule.pulls + jnp.minimum(counts, jnp.sum(inside, dtype=jnp.int32) * ids.shape[1])
+            made = schedule.pulls + jnp.minimum(
+                counts, jnp.sum(inside, dtype=jnp.int32) * ids.shape[1]
+            )
         else:
             made = schedule.pulls + running_count(active.ravel())
         own = made - active.ravel()

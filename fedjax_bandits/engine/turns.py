@@ -100,12 +100,10 @@ def score(world: World, agents: Array, arms: Array, draws: Draw) -> Scores:
             jnp.where(accepted, reward, 0),
         )
     if world.best_means is None or draws.info is None:
-        best = best_mean(draws.means, draws.available)
-    else:
-        best = take(
-            world.best_means, (agents if len(world.best_means) > 1 else 0, draws.info["set"])
-        )
-    regret = best - of_arm(draws.means, chosen)
+        regret = best_mean(draws.means, draws.available) - of_arm(draws.means, chosen)
+    else:  # looking up one mean spares gathering them all
+        place = (agents if len(world.best_means) > 1 else 0, draws.info["set"])
+        regret = take(world.best_means, place) - take(world.pool_means, (*place, chosen))
     return Scores(arms, jnp.where(allowed, regret, jnp.nan), reward)
 
 

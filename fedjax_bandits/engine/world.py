@@ -53,6 +53,7 @@ class World(NamedTuple):
     problem: Problem
     best_means: Float[Array, "agents sets"] | None  # of a pool that can be looked up
     counting: Counting
+    pool_means: Float[Array, "agents sets arms"] | None = None  # likewise
 
 
 class Slots(NamedTuple):
@@ -115,8 +116,9 @@ def make_world(
     means = env.pool_means(instance) if written_for(env, "pool_means", "draw", "pool") else None
     if means is None or problem.pool is None:
         return World(env, keys, instance, problem, None, counting)
-    best = best_mean(in_working_precision(means), problem.pool.available)
-    return World(env, keys, instance, problem, best, counting)
+    means = in_working_precision(means)
+    best = best_mean(means, problem.pool.available)
+    return World(env, keys, instance, problem, best, counting, means)
 
 
 def best_mean(means: Array, available: Array | None) -> Array:

@@ -237,7 +237,7 @@ class Plan:
 def lone_plan(context: Context, label: str) -> Plan:
     """Plan for one run at a time, with the longest legs that fit, or refuse before compiling."""
     problem = context.job.problem
-    plan = Plan(context, label, legs.leg_capacity(problem))
+    plan = Plan(context, label, legs.leg_capacity(problem, context.devices.on_cpu))
     if control.is_eager():  # Python would loop over the padding of a long leg
         plan = dataclasses.replace(plan, capacity=legs.block_rounds(problem.width))
     while 2 * plan.arrays() > context.memory and plan.capacity > legs.block_rounds(problem.width):
