@@ -62,6 +62,8 @@ class Bench:
     def sized(self, job: Job) -> Job:
         """A quick run has one tiny size, so that it compiles little."""
         tiny = {"agents": 3, "dim": 3, "arms": 4, "rounds": 400, "seeds": 8}
+        if job.beyond_linear:  # its problem has one size
+            tiny = {"rounds": 20, "seeds": 8}
         return dataclasses.replace(job, **tiny) if self.quick else job
 
     def start(self, side: Side, cache: Path | None = None) -> Worker:

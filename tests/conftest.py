@@ -11,11 +11,18 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ["XDG_CACHE_HOME"] = cache.name
 
-    # The quick tests mostly compile, which JAX 0.10's other CPU code generator does twice as
-    # fast. The slow tests keep the default one.
-    if config.option.markexpr == "not slow" and jax.__version_info__ < (0, 11):
+    # Tests mostly compile, which JAX 0.10's other CPU code generator does twice as fast. The
+    # notebooks and the fresh install keep the default one.
+    if not config.getoption("nbmake", False) and jax.__version_info__ < (0, 11):
         flags = os.environ.get("XLA_FLAGS", "")
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
+
+
+@pytest.fixture(autouse=True)
+def optimise_only_long_runs(request):
+    """Optimising machine code takes a third of the time of a test whose runs are short."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    jax.config.update("jax_disable_most_optimizations", "slow" not in marks or "short_runs" in marks)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import duckdb
 import networkx
 import numpy as np
 import optax
@@ -31,6 +32,14 @@ if __name__ == "__main__":
     fb.table(fb.summary(result), "summary.tex")
     assert "OFUL" in Path("summary.tex").read_text()
     fb.plot(result).savefig("regret.pdf")
+
+    long = duckdb.sql("SELECT range AS x, 'ab'[range % 2 + 1] AS y FROM range(300)")
+    long.to_parquet("long.parquet")
+    long.to_csv("long.csv")
+    lines = "".join(f"{x},{y}\n" for x, y in long.fetchall())
+    Path("long.arff").write_text(f"@relation r\n@attribute x real\n@attribute y string\n@data\n{lines}")
+    for name in ("long.parquet", "long.csv", "long.arff"):
+        assert fb.envs.Classification.from_file(name, label="y").features.sum() == sum(range(300))
 
     users, items = np.divmod(np.arange(40), 8)
     assert fb.envs.Ratings(users, items, items % 5, dim=3).item_features.shape == (8, 3)

@@ -57,7 +57,7 @@ def test_the_quick_suite(tmp_path):
     assert np.isfinite(list(values.values())).all()
     assert 0 < values["FedLinUCB: dependent steps"] < 400
     assert values["Figure 3: compiles for other numbers"] == 0
-    assert len({row["implementation"] for row in report["rows"]}) == 4 + complete
+    assert len({row["implementation"] for row in report["rows"]}) == 5 + complete
     assert {"processor", "cores", "versions"} <= set(report["machine"])
     assert (tmp_path / "scaling.png").exists()
 

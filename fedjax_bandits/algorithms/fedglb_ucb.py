@@ -118,7 +118,7 @@ class FedGLBUCB(Optimist):
 
     def _descend(self, history: History, theta: Array) -> tuple[Array, Array, Array]:
         """Return the new theta, the gradients that it took, and whether it diverged."""
-        pulls, most = jnp.asarray(history.count, float), 2 * history.count
+        pulls, most = jnp.asarray(history.pulls, float), 2 * history.pulls
         rate, tolerance = 0.1 / (0.25 + self.ridge / pulls), 2 * self.ridge / pulls**3
 
         def mean_gradient(theta: Array) -> Array:

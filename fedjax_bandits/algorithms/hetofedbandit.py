@@ -1,6 +1,6 @@
 """HetoFedBandit (Blaser, Li and Wang 2024)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -145,7 +145,7 @@ class HetoFedBandit(Optimist):
         return state._replace(cliques=kernels.greedy_cliques(edges & edges.T))
 
     def _urgent(self, problem: Problem, state: State) -> Array:
-        threshold = self.threshold
+        threshold: Any = self.threshold
         if threshold is None:
             rounds, cliques = jnp.asarray(problem.horizon, float), state.cliques.any(axis=1).sum()
             spread = problem.agents * problem.dim * jnp.log(jnp.maximum(rounds, 2))

@@ -99,7 +99,7 @@ def score(world: World, agents: Array, arms: Array, draws: Draw) -> Scores:
             jnp.where(allowed, accepted.astype(float), jnp.nan),
             jnp.where(accepted, reward, 0),
         )
-    if world.best_means is None or draws.info is None:
+    if world.best_means is None or world.pool_means is None or draws.info is None:
         regret = best_mean(draws.means, draws.available) - of_arm(draws.means, chosen)
     else:  # looking up one mean spares gathering them all
         place = (agents if len(world.best_means) > 1 else 0, draws.info["set"])

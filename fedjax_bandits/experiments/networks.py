@@ -76,7 +76,7 @@ def _entries(
     entries: dict[str, fb.Algorithm] = {}
     for label, algorithm in algorithms.items():
         ways = [way for way in fault.directions if not algorithm.refuses_link(way)]
-        networked = fb.Networked(algorithm, buffer=buffer, **dict.fromkeys(ways, fault.link))  # type: ignore[arg-type]
+        networked = fb.Networked(algorithm, buffer=buffer, **dict.fromkeys(ways, fault.link))
         entries |= fb.sweep(networked, label, **{fault.setting: fault.values})
     return entries
 

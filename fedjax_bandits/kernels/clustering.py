@@ -57,12 +57,12 @@ def homogeneity_statistic(left: Sums, right: Sums) -> tuple[Float[Array, ""], In
     noise's variance is chi-square with so many degrees.
     """
     pooled, pooled_rank = _least_norm_fit(add_sums(left, right))
-    statistic, degrees = 0, -pooled_rank
+    statistic, degrees = jnp.zeros((), pooled.dtype), -pooled_rank
     for sums in (left, right):
         estimate, rank = _least_norm_fit(sums)
         statistic += inner(estimate - pooled, inner(sums.gram, estimate - pooled))
         degrees += rank
-    return jnp.asarray(statistic), degrees
+    return statistic, degrees
 
 
 def _least_norm_fit(sums: Sums) -> tuple[Array, Array]:

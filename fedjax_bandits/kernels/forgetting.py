@@ -49,7 +49,8 @@ def slide_window(
     place, sums, lap = _where(
         place == size, (0, lap, empty_sums(len(features))), (place, sums, lap)
     )
-    return Window(*put(window[:2], window.next, newest), place, sums, lap)
+    kept, rewards = put(window[:2], window.next, newest)
+    return Window(kept, rewards, place, sums, lap)
 
 
 def discounted_scores(

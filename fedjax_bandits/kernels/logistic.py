@@ -28,7 +28,7 @@ class History(NamedTuple):
 
     features: Float[Array, "blocks dim block"]  # pulls last, so that loops over them vectorise
     rewards: Float[Array, "blocks block"]
-    count: Int[Array, ""]
+    pulls: Int[Array, ""]
     longest: Float[Array, ""]  # the greatest length of any x
 
 
@@ -43,12 +43,12 @@ def add_to_history(
     history: History, features: Float[Array, " dim"], reward: ArrayLike, active: ArrayLike = True
 ) -> History:
     """Keep one more pull. An empty slot has zero features and `active` false."""
-    block, place = jnp.divmod(history.count, np.int32(_BLOCK))
+    block, place = jnp.divmod(history.pulls, np.int32(_BLOCK))
     column = jnp.asarray(features, history.features.dtype)[None, :, None]
     kept = jax.lax.dynamic_update_slice(history.features, column, (block, np.int32(0), place))
-    rows = kept, put(history.rewards, (block, place), reward)
+    rewards = put(history.rewards, (block, place), jnp.asarray(reward))
     longest = jnp.maximum(history.longest, jnp.sqrt(inner(features, features)))
-    return History(*rows, history.count + jnp.int32(active), longest)
+    return History(kept, rewards, history.pulls + jnp.int32(active), longest)
 
 
 def logistic_gradient(
@@ -133,4 +133,4 @@ def _sum_over(history: History, of_block: Callable[[Array, Array], Array], start
     def add(block: Array, total: Array) -> Array:
         return total + of_block(*take(history[:2], block))
 
-    return control.fori_loop(np.int32(0), (history.count + (_BLOCK - 1)) // _BLOCK, add, start)
+    return control.fori_loop(np.int32(0), (history.pulls + (_BLOCK - 1)) // _BLOCK, add, start)

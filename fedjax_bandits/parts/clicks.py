@@ -24,6 +24,6 @@ def check_ball(theta_norm: Any, slope: Any) -> None:
         validation.positive("slope", slope)
 
 
-def least_slope(theta_norm: ArrayLike, slope: ArrayLike | None) -> ArrayLike:
+def least_slope(theta_norm: float, slope: ArrayLike | None) -> ArrayLike:
     """Return the given slope, or else the link's least over the ball, for features of length 1."""
     return jax.nn.sigmoid(theta_norm) * jax.nn.sigmoid(-theta_norm) if slope is None else slope
