@@ -22,7 +22,9 @@ def pytest_configure(config):
 def optimise_only_long_runs(request):
     """Optimising machine code takes a third of the time of a test whose runs are short."""
     marks = {mark.name for mark in request.node.iter_markers()}
-    jax.config.update("jax_disable_most_optimizations", "slow" not in marks or "short_runs" in marks)
+    jax.config.update(
+        "jax_disable_most_optimizations", "slow" not in marks or "short_runs" in marks
+    )
 
 
 @pytest.fixture

@@ -37,7 +37,9 @@ if __name__ == "__main__":
     long.to_parquet("long.parquet")
     long.to_csv("long.csv")
     lines = "".join(f"{x},{y}\n" for x, y in long.fetchall())
-    Path("long.arff").write_text(f"@relation r\n@attribute x real\n@attribute y string\n@data\n{lines}")
+    Path("long.arff").write_text(
+        f"@relation r\n@attribute x real\n@attribute y string\n@data\n{lines}"
+    )
     for name in ("long.parquet", "long.csv", "long.arff"):
         assert fb.envs.Classification.from_file(name, label="y").features.sum() == sum(range(300))
 
