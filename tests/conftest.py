@@ -18,15 +18,6 @@ def pytest_configure(config):
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 
 
-@pytest.fixture(autouse=True)
-def optimise_only_long_runs(request):
-    """Optimising machine code takes a third of the time of a test whose runs are short."""
-    marks = {mark.name for mark in request.node.iter_markers()}
-    jax.config.update(
-        "jax_disable_most_optimizations", "slow" not in marks or "short_runs" in marks
-    )
-
-
 @pytest.fixture
 def compiles():
     """The names of the programs that JAX compiles during a test."""

@@ -84,9 +84,10 @@ def _read_parquet(file: File, decimal: str) -> Grid:
             files.check_bytes(file.name, unpacked or 0, "unpacks to")
             relation = database.read_parquet(copy)
             rows, names = relation.count("*").fetchall()[0][0], relation.columns
+            kinds = relation.types
             columns.check_size(rows, len(names) - 1)
             # A dictionary packs repeated texts, and the sizes above do not count that.
-            texts = [f"strlen(#{i + 1})" for i, t in enumerate(relation.types) if t.id == "varchar"]
+            texts = [f"strlen(#{i + 1})" for i, t in enumerate(kinds) if t.id == "varchar"]
             spelt = relation.aggregate(" + ".join(["0", *(f"fsum({t})" for t in texts)]))
             files.check_bytes(
                 file.name, int(spelt.fetchall()[0][0] or 0) if texts else 0, "unpacks to"
@@ -94,7 +95,7 @@ def _read_parquet(file: File, decimal: str) -> Grid:
             found = cells.read_columns(database, relation, ".")
         except duckdb.Error as error:
             raise _unreadable(file.name, "Parquet", str(error).replace(copy, file.name)) from None
-    for position, kind in enumerate(relation.types):
+    for position, kind in enumerate(kinds):
         if kind.id in _NESTED:
             found[position] = dataclasses.replace(found[position], fault=f"holds values of {kind}")
         elif kind.id == "varchar" and decimal != ".":

@@ -11,8 +11,6 @@ import fedjax_bandits as fb
 from benchmarks.baselines import plain_beyond_linear as plain
 from benchmarks.jobs import BEYOND_LINEAR
 
-pytestmark = pytest.mark.short_runs
-
 # Regret and messages on seed 0 of the study's problems. The authors' code gives the same regrets
 # once the differences that docs/beyond-linear.md lists are removed.
 CHECK_VALUES = {

@@ -16,8 +16,6 @@ from fedjax_bandits.envs.pool import PoolInstance
 from tests._jax.forms import forms_for
 from tests.built_in import NAMES
 
-pytestmark = pytest.mark.short_runs
-
 REQUIRED = {"AsyncLinUCBAM": {"shared_dim": 2}}
 ROUNDS, AGENTS = 200, 3
 

@@ -9,8 +9,6 @@ import pytest
 import fedjax_bandits as fb
 from fedjax_bandits.checking.checker import check_algorithm
 
-pytestmark = pytest.mark.short_runs
-
 
 class Tally(NamedTuple):
     counts: jax.Array

@@ -20,8 +20,6 @@ import fedjax_bandits as fb
 from fedjax_bandits.engine import reports
 from tests._jax.forms import forms_for
 
-pytestmark = pytest.mark.short_runs
-
 ROUNDS, SEEDS, AGENTS, ARMS, DIM = 1100, 2, 3, 4, 3  # enough rounds for several legs
 COUNTS, SUMS = ("pulls", "messages", "scalars", "bits"), ("regret", "reward")
 

@@ -3,8 +3,6 @@ import pytest
 
 from tests.experiments.reproducing import reproduce
 
-pytestmark = pytest.mark.short_runs
-
 # Means of 20 seeds and their errors, from NumPy's generator: other draws of the same problems.
 ELSEWHERE = {
     "clicks": {"UCBGLM": (16.3, 2.4), "GLOC": (20.4, 3.8), "FedGLBUCB(threshold=inf)": (87, 3.3)},

@@ -81,7 +81,7 @@ both_receipts = pytest.mark.parametrize(
 
 def test_a_comparison_goes_with_its_baseline(monkeypatch):
     monkeypatch.setattr("fedjax_bandits.simulation.simulate.simulate", lambda *_, **__: RESULT)
-    monkeypatch.setattr("fedjax_bandits.results.statistics.compare", lambda *_: TABLE)
+    monkeypatch.setattr("fedjax_bandits.results.statistics.compare", lambda *_, **__: TABLE)
     monkeypatch.setattr("fedjax_bandits.results.plots.plot", lambda _: None)
     monkeypatch.setattr(folder, "save_figure", lambda _, path: path.write_text("figure"))
     text = """

@@ -4,8 +4,6 @@ import pytest
 import fedjax_bandits as fb
 from tests.experiments.reproducing import reproduce
 
-pytestmark = pytest.mark.short_runs
-
 
 @pytest.mark.slow
 def test_the_tables_and_the_figure_hold_true_runs():

@@ -8,8 +8,6 @@ import fedjax_bandits as fb
 from fedjax_bandits.links import Delayed, Lossy, Lying, Noisy, Offline, Quantized, Recorded, chain
 from tests.simulation.small import interrupt
 
-pytestmark = pytest.mark.short_runs
-
 ENV, FEW = fb.envs.UniformBox(dim=3, arms=4), fb.arrivals.Uniform(4)
 SLOW = chain(Lossy(0.2), Delayed(3, "geometric"))
 CURVES = ["regret", "messages", "scalars", "bits", "lost"]

@@ -9,8 +9,6 @@ import pytest
 
 import fedjax_bandits as fb
 
-pytestmark = pytest.mark.short_runs
-
 ENV = fb.envs.UniformBox(dim=3, arms=4)
 IDS = np.array([[0, 1], [2, -1], [-1, -1], [1, 0], [0, -1], [2, 1], [0, 2], [-1, 1]])
 

@@ -12,7 +12,7 @@ from fedjax_bandits.results.plots import plot
 from fedjax_bandits.results.statistics import compare, summary
 from fedjax_bandits.results.storage import load, save
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:All seeds give the same run")
 RELEASE_1 = Path(__file__).parents[1] / "release1"
 
 

@@ -7,8 +7,6 @@ import pytest
 import fedjax_bandits as fb
 from tests.simulation.small import simulate
 
-pytestmark = pytest.mark.short_runs
-
 RNG = np.random.default_rng(0)
 PULLS, AGENTS = 240, 3
 # Repeated arms make ties.
