@@ -48,7 +48,7 @@ class CLUB(Pooled):
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.Clustered(dim=3, arms=5, clusters=2), fb.arrivals.Uniform(6)
-    >>> run = fb.rollout(fb.CLUB(split=0.5), env, arrivals, 0, rounds=1000)
+    >>> run = fb.rollout(fb.CLUB(), env, arrivals, 0, rounds=2000)
     >>> run.state.labels.tolist()
     [0, 1, 0, 1, 0, 1]
     """
