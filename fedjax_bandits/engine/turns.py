@@ -12,7 +12,7 @@ from fedjax_bandits._jax.stacks import add, put, stack, take
 from fedjax_bandits.engine.legs import NEVER, Leg
 from fedjax_bandits.engine.totals import Ledger, charge, empty_ledger, normalised
 from fedjax_bandits.engine.world import Slots, World, best_mean, in_working_precision
-from fedjax_bandits.links.networked import Networked, unwrapped
+from fedjax_bandits.links.networked import Networked, never_exchanges, unwrapped
 from fedjax_bandits.protocols import Algorithm, Draw, Offer, Problem, Pull, Traffic
 from fedjax_bandits.protocols.algorithm import senders_of
 
@@ -131,7 +131,7 @@ def exchange_if(
     played: Played,
 ) -> tuple[Any, Played]:
     """Let the agents that made `pull` communicate, and count what they send."""
-    if type(algorithm).communicate is Algorithm.communicate:
+    if never_exchanges(algorithm):
         return state, played
     before, context = state, (algorithm, problem, pull)
     if algorithm.pairwise:

@@ -234,6 +234,11 @@ def unwrapped(algorithm: Algorithm) -> Algorithm:
     return algorithm.algorithm if is_idle else algorithm  # type: ignore[attr-defined]
 
 
+def never_exchanges(algorithm: Algorithm) -> bool:
+    inner = algorithm.algorithm if isinstance(algorithm, Networked) else algorithm
+    return type(inner).communicate is Algorithm.communicate
+
+
 def _in_round(round: Any, pull: Pull) -> Pull:
     return pull._replace(round=round, offer=pull.offer._replace(round=round))
 

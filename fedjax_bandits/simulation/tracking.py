@@ -13,6 +13,7 @@ import numpy as np
 from fedjax_bandits import validation
 from fedjax_bandits.engine import metrics
 from fedjax_bandits.engine.setting import check_traceable
+from fedjax_bandits.links.networked import never_exchanges
 from fedjax_bandits.protocols import Algorithm, Metric, Problem, Traffic, reads_state
 from fedjax_bandits.results.names import RESERVED
 from fedjax_bandits.simulation import programs
@@ -112,8 +113,8 @@ def _check_metric(metric: Any) -> None:
 def _check_senders(algorithms: Mapping[str, Algorithm], problem: Problem) -> None:
     for label, algorithm in algorithms.items():
         inner = getattr(algorithm, "algorithm", algorithm)
-        is_silent = type(inner).communicate is Algorithm.communicate
-        if is_silent or type(inner).messages_so_far is not Algorithm.messages_so_far:
+        counts = type(inner).messages_so_far is not Algorithm.messages_so_far
+        if counts or never_exchanges(algorithm):
             continue
         senders = functools.partial(algorithm.messages_by_agent, problem, jnp.int32(0))
         if jax.eval_shape(lambda: senders(Traffic.of())) is None:  # noqa: B023
