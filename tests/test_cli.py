@@ -147,6 +147,7 @@ def test_a_file_of_the_users_is_kept(simulations, name):
     assert (simulations, contents()) == ([], {name: b"mine"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "status", "message"),
     [(KeyboardInterrupt(), 130, "same command to resume"), (OSError("disk full"), 1, "disk full")],

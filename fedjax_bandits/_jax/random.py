@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float32, Int32, PRNGKeyArray, UInt32
 
 from fedjax_bandits._jax.linalg import on_cpu, once
+from fedjax_bandits._jax.stacks import take
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
@@ -60,7 +61,8 @@ def to_key(words: UInt32[Array, "2"]) -> PRNGKeyArray:
 
 def derived_key(key: PRNGKeyArray, first: ArrayLike, second: ArrayLike) -> PRNGKeyArray:
     """Return a key for each pair of counters. `jax.random.fold_in` takes longer to compile."""
-    return to_key(jnp.stack(threefry(key, first, second)))
+    # Keys are derived from keys, and XLA would copy the whole chain into each use.
+    return to_key(once(lambda: jnp.stack(threefry(key, first, second))))
 
 
 def seed_key(seed: ArrayLike) -> PRNGKeyArray:
@@ -128,6 +130,23 @@ def accumulate(weights: Array) -> Array:
 def categorical(word: UInt32[Array, ""], cumulative: Array) -> Int32[Array, ""]:
     """Sample an index from cumulative weights. An index of zero weight is never returned."""
     return jnp.sum(cumulative < to_unit(word) * cumulative[-1], dtype=jnp.int32)
+
+
+def categorical_in_row(word: UInt32[Array, ""], table: Array, row: Array) -> Int32[Array, ""]:
+    """Return `categorical(word, table[row])`, or -1 if its weights are NaN.
+
+    Bisection reads only a few entries of the row.
+    """
+    weights, left = table.ravel(), table.shape[1]
+    first = place = jnp.int32(row) * left
+    level = once(lambda: to_unit(word) * take(weights, first + (left - 1)))
+
+    def past(place: Array, step: int) -> Array:
+        return once(lambda: place + step * jnp.int32(take(weights, place + (step - 1)) < level))
+
+    while left > 1:
+        place, left = past(place, left // 2), left - left // 2
+    return jnp.where(level > 0, place - first, -1)
 
 
 def _word_pairs(

@@ -25,6 +25,7 @@ _LEG_PULLS, _LEG_PRODUCTS, _MOST_LEG_ROUNDS = 2**17, 2**30, 2**15
 _CPU_LEG_PULLS = 2**18  # a core plays one run at a time, so it has room for longer legs
 _FITTED_ROUNDS = 2**13  # a caller may map thousands of runs, and each holds a leg
 _EARLY_PULLS = (2**8, 2**11, 2**14)  # where the first legs end, if they may be played in stretches
+EARLY_DUES = 200  # so many exchanges in a leg say nothing of the next
 
 
 class Leg(NamedTuple):
@@ -68,15 +69,17 @@ def fitted_capacity(problem: Problem, rounds: int) -> int:
     return min(leg_capacity(problem), needed)
 
 
-def leg_length(before: Any, rounds: Any, capacity: int, width: int, probing: bool) -> Any:
+def leg_length(before: Any, rounds: Any, capacity: int, width: int, turns: int) -> Any:
     """Return the rounds in the leg that follows `before` rounds, for Python or JAX integers.
 
-    With `probing` the first legs are short, to find out how best to play the rest.
+    `turns` counts those of a round, or is 0 if stretches are no option. Where they are, the first
+    legs are short, to find out how best to play the rest.
     """
     length = capacity - before % capacity
-    for pulls in reversed(_EARLY_PULLS if probing else ()):
+    for pulls in reversed(_EARLY_PULLS):
         end = min(capacity, max(power_of_two(pulls // width), block_rounds(width)))
-        length += (before < end) * (end - before - length)
+        if end * turns > EARLY_DUES:
+            length += (before < end) * (end - before - length)
     return length + (rounds - before < length) * (rounds - before - length)
 
 

@@ -145,7 +145,7 @@ def _rollout(
         kept = jnp.searchsorted(record, before, side="right")
         rows = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=kept)
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=kept, axis=0)
-        length = leg_length(before, rounds, capacity, width, probing=stretches)
+        length = leg_length(before, rounds, capacity, width, turns * stretches)
         leg = Leg(before, length, *[rows(padded, slice_size=window)] * 2)
         distinct = may_repeat(algorithm, arrivals)
         schedule = draw_schedule(arrivals, world.keys, leg, standing.pulls, capacity, distinct)

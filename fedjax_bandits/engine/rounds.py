@@ -44,9 +44,8 @@ def play_rounds(
     problem = world.problem
     slots, turns = as_turns(algorithm, slots)
     block, total = block_rounds(problem.width), leg.length * turns
-    numbers = (
-        problem.arms * (problem.dim if world.best_means is None else 1) * problem.width // turns
-    )
+    drawn_per_arm = problem.dim if world.pool_regrets is None else 1
+    numbers = problem.arms * drawn_per_arm * problem.width // turns
     chunk = min(block, power_of_two(_CHUNK_NUMBERS // numbers))
 
     def play_chunk(progress: _Progress) -> _Progress:
@@ -93,7 +92,7 @@ def _play_turns(
 ) -> tuple[Any, Played, Array]:
     """Play the first `length` turns of a chunk. Also return the arms chosen."""
     problem, (offers, actives, draws) = world.problem, drawn
-    looked_up = world.best_means is not None  # a pool's features are cheaper to find than to keep
+    looked_up = world.pool_regrets is not None  # its features are cheaper to find than to keep
     offers = offers._replace(features=None) if looked_up else offers  # type: ignore[arg-type]
 
     def turn_of(index: Array) -> tuple[Offer, Array, Array]:

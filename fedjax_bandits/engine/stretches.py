@@ -19,7 +19,7 @@ from fedjax_bandits._jax.branching import any_run
 from fedjax_bandits._jax.fusing import fused
 from fedjax_bandits._jax.linalg import on_cpu
 from fedjax_bandits._jax.stacks import put, put_inside, take
-from fedjax_bandits.engine.legs import NEVER, Leg, running_count
+from fedjax_bandits.engine.legs import EARLY_DUES, NEVER, Leg, running_count
 from fedjax_bandits.engine.turns import (
     Played,
     Scores,
@@ -39,7 +39,7 @@ _CPU_TURNS, _ACCELERATOR_TURNS = 24, 64  # longer stretches waste more, but take
 _MOST_NUMBERS = 2**19  # in the features of one stretch
 _FEWEST_TURNS = 8
 _STRETCHES_A_LEG = 3  # of each agent, at least: the last is seldom full
-_TURNS_A_DUE, _EARLY_DUES = 12, 200
+_TURNS_A_DUE = 12
 
 
 class _Queues(NamedTuple):
@@ -70,7 +70,7 @@ def too_busy(dues: Any, turns: Any) -> Any:
 
     Most algorithms talk often at first and seldom later, so a first few dues are excused.
     """
-    return (dues > _EARLY_DUES) & (dues > turns // _TURNS_A_DUE)
+    return (dues > EARLY_DUES) & (dues > turns // _TURNS_A_DUE)
 
 
 def play_stretches(

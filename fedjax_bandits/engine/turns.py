@@ -99,11 +99,11 @@ def score(world: World, agents: Array, arms: Array, draws: Draw) -> Scores:
             jnp.where(allowed, accepted.astype(float), jnp.nan),
             jnp.where(accepted, reward, 0),
         )
-    if world.best_means is None or world.pool_means is None or draws.info is None:
+    if world.pool_regrets is None or draws.info is None:
         regret = best_mean(draws.means, draws.available) - of_arm(draws.means, chosen)
-    else:  # looking up one mean spares gathering them all
-        place = (agents if len(world.best_means) > 1 else 0, draws.info["set"])
-        regret = take(world.best_means, place) - take(world.pool_means, (*place, chosen))
+    else:  # looking up one regret spares gathering all the means
+        row = agents if len(world.pool_regrets) > 1 else 0
+        regret = take(world.pool_regrets, (row, draws.info["set"], chosen))
     return Scores(arms, jnp.where(allowed, regret, jnp.nan), reward)
 
 

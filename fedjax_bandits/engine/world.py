@@ -51,9 +51,8 @@ class World(NamedTuple):
     keys: Keys
     instance: Any
     problem: Problem
-    best_means: Float[Array, "agents sets"] | None  # of a pool that can be looked up
     counting: Counting
-    pool_means: Float[Array, "agents sets arms"] | None = None  # likewise
+    pool_regrets: Float[Array, "agents sets arms"] | None  # if the pool can be looked up
 
 
 class Slots(NamedTuple):
@@ -115,10 +114,10 @@ def make_world(
     )
     means = env.pool_means(instance) if written_for(env, "pool_means", "draw", "pool") else None
     if means is None or problem.pool is None:
-        return World(env, keys, instance, problem, None, counting)
+        return World(env, keys, instance, problem, counting, None)
     means = in_working_precision(means)
-    best = best_mean(means, problem.pool.available)
-    return World(env, keys, instance, problem, best, counting, means)
+    regrets = best_mean(means, problem.pool.available)[..., None] - means
+    return World(env, keys, instance, problem, counting, regrets)
 
 
 def best_mean(means: Array, available: Array | None) -> Array:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 AGENTS, ARMS, BETA, NOISE = 10, 10, 0.5, 0.1
 THETA = np.array([1, -1, 1, -1]) / 2
+_LEGENDS_INCHES = 0.9
 
 # Each claim's problems, the kind one above the one that shows its price.
 _PANELS = {
@@ -97,7 +98,9 @@ def _draw(results: dict[str, "Dataset"]) -> "Figure":
         else:
             fb.plot(results[name], x="pulls", log=name in ("explored", "clusters"), ax=panel)
         panel.set_title(title, fontsize="medium")
-        panel.legend(*panel.get_legend_handles_labels(), fontsize="x-small", frameon=False)
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.25), "ncols": 2}
+        panel.legend(*panel.get_legend_handles_labels(), fontsize="x-small", frameon=False, **below)
+    figure.set_figheight(figure.get_figheight() + _LEGENDS_INCHES)
     return figure
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from fedjax_bandits._jax import control
+from fedjax_bandits._jax.linalg import once
 from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.kernels.ridge import nearest_gram
 from fedjax_bandits.links.buffers import FREE, Buffer, post
@@ -58,6 +59,8 @@ def carried(link: Link | None, message: Any, route: Route, bits: Any = BITS) -> 
 def fate_of(link: Link | None, message: Any, route: Route, bits: Any = BITS) -> Fate:
     parcel, message = carried(link, message, route, bits)
     delay, lost = jnp.int32(parcel.delay), jnp.asarray(parcel.lost, bool)
+    if link is not None:  # XLA would copy the link's draws into each of their many uses
+        delay, lost = once(lambda: delay), once(lambda: lost)
     due = route.round + jnp.minimum(delay, FREE - 1 - route.round)
     return Fate(message, due, lost, ~lost & (delay > 0), parcel.bits)
 

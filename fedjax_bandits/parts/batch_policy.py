@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits._jax import control, random
+from fedjax_bandits._jax.fusing import fused
 from fedjax_bandits._jax.linalg import inner
 from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.kernels import RidgeModel, exploration, squared_widths
@@ -61,7 +62,7 @@ class PoolPolicy(NamedTuple):
     def first(cls, problem: Problem, warm_start: bool) -> "PoolPolicy":
         pool = _pool(problem)
         if warm_start:
-            return cls(random.accumulate(jax.vmap(g_optimal_design)(pool.features, pool.available)))
+            return cls(random.accumulate(g_optimal_design(pool.features, pool.available)))
         return cls(random.accumulate(pool.available / pool.available.sum(1, float, keepdims=True)))
 
     def renewed(self, problem: Problem, evidence: Evidence, sample: Sample | None) -> "PoolPolicy":
@@ -89,7 +90,7 @@ class PoolPolicy(NamedTuple):
         return design_gram(pool.features, shares[:, None] * probabilities)
 
     def draw_arm(self, evidence: Evidence, offer: Offer) -> Int[Array, ""]:
-        return _draw_arm(offer, take(self.cumulative, offer.info["set"]))
+        return random.categorical_in_row(offer.bits, self.cumulative, offer.info["set"])
 
 
 class SampledPolicy(NamedTuple):
@@ -131,7 +132,8 @@ class SampledPolicy(NamedTuple):
 
     def draw_arm(self, evidence: Evidence, offer: Offer) -> Int[Array, ""]:
         probabilities = self._probabilities(evidence, offer.features, offer.available)
-        return _draw_arm(offer, random.accumulate(probabilities))
+        cumulative = random.accumulate(probabilities)
+        return jnp.where(cumulative[-1] > 0, random.categorical(offer.bits, cumulative), -1)
 
     def _probabilities(self, evidence: Evidence, features: Array, available: Array) -> Array:
         survivors = evidence.survivors(features, available)
@@ -148,7 +150,7 @@ def _with_designs(
     evidence: Evidence, features: Array, available: Array
 ) -> tuple[Array, Array, Array]:
     survivors = jax.vmap(evidence.survivors)(features, available)
-    return features, survivors, jax.vmap(g_optimal_design)(features, survivors)
+    return features, survivors, fused(lambda: g_optimal_design(features, survivors))
 
 
 def _exploration_policy(
@@ -178,8 +180,3 @@ def _draw_sets(problem: Problem, key: PRNGKeyArray, size: int) -> Array:
     with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
         keys = jax.random.split(key, size)
     return jax.vmap(problem.sample_set)(keys).astype(float)
-
-
-def _draw_arm(offer: Offer, cumulative: Array) -> Array:
-    """Sample an arm, or return -1 if the probabilities are NaN."""
-    return jnp.where(cumulative[-1] > 0, random.categorical(offer.bits, cumulative), -1)

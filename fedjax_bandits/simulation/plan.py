@@ -64,6 +64,11 @@ class Plan:
         turns = stretch_turns(self._algorithm, self.context.job.problem, self.capacity)
         return self.may_stretch and turns > 0 and not is_debugging()
 
+    @property
+    def turns(self) -> int:
+        """The turns in a round."""
+        return 1 if self._algorithm.simultaneous else self.context.job.problem.width
+
     @functools.cached_property
     def seed_world(self) -> Compiled:
         program = self._program(programs.seed_world, *self.context.setting[:2])
@@ -132,7 +137,9 @@ class Plan:
     def leg(self, before: int) -> legs.Leg:
         job = self.context.job
         width = job.problem.width
-        length = legs.leg_length(before, job.rounds, self.capacity, width, self.stretches)
+        length = legs.leg_length(
+            before, job.rounds, self.capacity, width, self.turns * self.stretches
+        )
         coming, checks = (
             self._window_of(rounds, before) for rounds in (self.context.kept, job.record)
         )

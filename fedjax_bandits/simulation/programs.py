@@ -23,6 +23,7 @@ from fedjax_bandits.engine.stretches import play_stretches
 from fedjax_bandits.engine.totals import Ledger, ledger_per_pull
 from fedjax_bandits.engine.turns import Played, Scores, first_state, prepared
 from fedjax_bandits.engine.world import Counting, Seeded, Slots, World, draw_seeded, make_world
+from fedjax_bandits.links.networked import Networked
 from fedjax_bandits.protocols import Arrivals, Environment, Metric
 from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 
@@ -94,7 +95,9 @@ def play(
     setting, leg = shared
     algorithm, world = prepared(algorithm), _world(setting, seeded, rounds)
     way = play_stretches if stretches else play_rounds
-    state, played = fusing.fused(lambda: way(algorithm, world, leg, slots, state))
+    play_leg = functools.partial(way, algorithm, world, leg, slots, state)
+    # Joining a network's many loops into one function takes longer to compile than it saves.
+    state, played = play_leg() if isinstance(algorithm, Networked) else fusing.fused(play_leg)
     warnings = algorithm.warnings_for(world.problem, state)
     return state, Outcome(played, ledger_per_pull(algorithm, world.problem), warnings)
 

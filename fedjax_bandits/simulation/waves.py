@@ -45,7 +45,6 @@ def play_wave(plan: Plan, wave: Wave, work: Work, goes_on: Callable[[int], bool]
 
     of_pulls, of_state = devices.place((job.track.of_pulls, job.track.of_state), SHARED)
     before, played_rounds, players = wave.before, 0, {}
-    turns = 1 if algorithm.simultaneous else job.problem.width
     while before < job.rounds and goes_on(played_rounds):
         stretches = plan.stretches and not busy.any()
         if stretches not in players:
@@ -71,7 +70,7 @@ def play_wave(plan: Plan, wave: Wave, work: Work, goes_on: Callable[[int], bool]
             raise stray_arrivals(job.arrivals, stray_round.min())
 
         before, played_rounds = before + int(leg.length), int(leg.length) * len(wave.runs)
-        busy = np.asarray(too_busy(news[-1].played.dues, int(leg.length) * turns))
+        busy = np.asarray(too_busy(news[-1].played.dues, int(leg.length) * plan.turns))
         # Only this thread may gather from other processes, so it cannot wait for a save.
         kept = devices.fetch(jax.tree.map(raw, state)) if devices.span_processes else state
         wave = Wave(wave.runs, before, Carry(kept, news[0], busy), plan.lanes is not None)

@@ -117,6 +117,7 @@ def test_quantised_disbe_follows_numpy(seed):
     np.testing.assert_array_equal(run.bits[-1], AGENTS * DIM * np.array([*bits, 0]))
 
 
+@pytest.mark.slow
 def test_huge_rewards_are_clipped_and_empty_intersections_recover():
     world = scripted(0, noise_std=30)
     run, empty = assert_follows_numpy(quantised(beta=0.05), world, rounded(0.25))
@@ -151,6 +152,7 @@ def test_batch_linucb_dg_follows_numpy():
     np.testing.assert_array_equal(run.scalars[-1], np.array([1, 1, 0]) * 3 * AGENTS * 12)
 
 
+@pytest.mark.slow
 @settings(deadline=None, max_examples=20, derandomize=True)
 @given(seed=st.integers(0, 2**31 - 1))
 def test_the_intervals_of_lemma_4_4_cover_every_arm(seed):
@@ -174,6 +176,7 @@ def test_one_agent_in_one_dimension_finds_the_best_arm():
     assert not run.arms[-200:].any()
 
 
+@pytest.mark.slow
 def test_one_arm_on_a_complete_graph_has_no_regret():
     run = play(fb.DecBELUCB("complete"), fb.envs.Pool(dim=2, arms=1, sets=3))
     assert run.regret[-1] == 0

@@ -134,6 +134,7 @@ def test_tracking_late_rewards_checkpoints_and_rollout(name, tmp_path):
     np.testing.assert_allclose(regret, result["regret"][0], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_default_thresholds():
     clicks, explored = plain.draws("clicks", 0), plain.draws("explored", 0)
     defaults = {

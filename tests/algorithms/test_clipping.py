@@ -21,6 +21,7 @@ def run(length, pay):
     return result, sorted(str(warning.message) for warning in caught)
 
 
+@pytest.mark.slow
 def test_clipped_rewards_keep_their_curves_and_get_a_warning_with_the_cure():
     result, heard = run(1, [2.0, 5.0])
     assert [final(result.sel(algorithm=label)) for label in ALGORITHMS] == [621, 600]

@@ -131,6 +131,7 @@ def test_accelerator_forms_agree_with_the_cpu_forms(name, keys):
     np.testing.assert_allclose(gpu.regret, cpu.regret, rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_traces_under_a_callers_shard_map(name, keys):
     mesh, split = Mesh(jax.devices()[:1], ("runs",)), PartitionSpec("runs")

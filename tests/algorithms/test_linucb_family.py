@@ -96,7 +96,9 @@ def assert_same_run(run, env, ids, bandit):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize(
+    "setting", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in SETTINGS]
+)
 def test_matches_numpy(setting, name):
     env, ids, bandit = draws(*SETTINGS[setting])
     CASES[name][1](bandit)
@@ -166,6 +168,7 @@ def test_digits():
     np.testing.assert_allclose(mistakes, [351, 420, 1175], atol=25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("variant", "downloads"), [("he", 8), ("li-wang", 3)])
 def test_li_and_wangs_agents_get_nothing_until_they_join(variant, downloads):
     env = fb.envs.Recorded(np.ones((8, 1, 1)), np.ones((8, 1)))

@@ -222,6 +222,7 @@ def noise_free_fedpe(sign, enhanced):
     return run, gaps[listed].sum() / 4, dropped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("enhanced", "regret", "scalars", "phases"),
     [
@@ -237,6 +238,7 @@ def test_fedpe_gives_the_authors_noise_free_run(enhanced, regret, scalars, phase
     assert run.messages[-1].tolist() == [4 + 8 * 14, 4 + 8 * 14, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("enhanced", "regret"), [(False, 1147.8), (True, 576.5)])
 def test_fedpe_lets_no_dropped_arm_lead_when_rewards_are_negative(enhanced, regret):
     _, found, dropped = noise_free_fedpe(-1, enhanced)
@@ -265,6 +267,7 @@ def test_fedpe_matches_numpy_with_noise_and_masks(shape, enhanced):
     assert np.count_nonzero(dropped) >= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3, 2), (2,)])
 def test_fedpe_settles_on_a_zero_arm_if_it_is_best(shape):
     features = FEATURES.copy()

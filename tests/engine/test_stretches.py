@@ -179,11 +179,13 @@ def test_simulate_plays_stretches_as_it_plays_single_rounds(case):
     assert_stretches_agree(case, simulated)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", cases("FedLinUCB"))
 def test_so_does_a_jitted_map_of_rollout(case):
     assert_stretches_agree(case, rolled_out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", cases("FedLinUCB"))
 def test_so_do_the_accelerator_forms(case):
     with forms_for("gpu"):

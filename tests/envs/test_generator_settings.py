@@ -21,6 +21,7 @@ def sampled_sets(key):
     return _draw_sets(problem, key, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "draw",
     [

@@ -18,6 +18,7 @@ ENVS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:All seeds")
 @pytest.mark.parametrize("kind", ENVS)
 def test_rounds_and_arrivals_come_from_the_data(tmp_path, kind):

@@ -62,3 +62,13 @@ def test_the_gram_matrix_sums_over_sets_and_arms():
     sets = np.array([[[1.0, 0], [0, 1]], [[1, 1], [5, 5]]])
     weights = np.array([[1.0, 2], [3, 0]])
     np.testing.assert_array_equal(design_gram(sets, weights), [[4, 3], [3, 5]])
+
+
+def test_stacked_sets_get_the_designs_that_they_get_alone():
+    rng = np.random.default_rng(0)
+    arms = rng.normal(size=(2, 3, 7, 4)) * 10.0 ** rng.integers(-6, 6, (2, 3, 1, 1))
+    available = rng.random((2, 3, 7)) < 0.7
+    with jax.enable_x64():
+        stacked = design(arms, available)
+        for place in np.ndindex(2, 3):
+            np.testing.assert_allclose(stacked[place], design(arms[place], available[place]))

@@ -44,6 +44,7 @@ def table(*by_agent):
     return Recorded(np.tile(by_agent, (ROUNDS, 1)))
 
 
+@pytest.mark.slow
 def test_the_server_counts_those_that_it_heard_and_an_unanswered_agent_keeps_its_arms():
     batch = first_batch()
     too_late = batch.estimating + 1
@@ -76,6 +77,7 @@ def test_gossip_takes_the_receivers_own_value_for_one_that_is_lost_or_late():
     assert run.state.network.lost.tolist() == [0, 0, 2 * unheard]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [fb.DisBELUCB(resolution=0.01), fb.DecBELUCB(), fb.BatchLinUCBDG(exploration="own")],

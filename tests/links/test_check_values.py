@@ -30,6 +30,7 @@ def recorded(algorithm, tables):
     return fb.Networked(algorithm, **{way: fb.links.Recorded(t) for way, t in tables.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_check_values(name):
     algorithm, arrivals, rounds = ALGORITHMS[name]

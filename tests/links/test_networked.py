@@ -28,6 +28,7 @@ def per_arm_pool():
     return fb.envs.Pool.from_arrays(features, theta, noise_std=0.1, theta_per="arm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [
@@ -56,6 +57,7 @@ def test_perfect_links_compile_to_the_bare_program():
     assert program(fb.Networked(fb.FedLinUCB())) == program(fb.FedLinUCB())
 
 
+@pytest.mark.slow
 def test_a_mapped_rollout_gives_simulates_runs_and_a_sweep_sets_both_directions():
     algorithm = fb.Networked(fb.FedLinUCB(0.2), up=SLOW, down=SLOW, reward=Delayed(2))
     entries = fb.sweep(algorithm, probability=[0.1, 0.5])
@@ -83,6 +85,7 @@ def test_a_path_sets_one_link_and_two_kinds_of_link_need_one():
         fb.sweep(fb.Networked(fb.FedLinUCB(), up=Delayed(1)), rounds=[-1])
 
 
+@pytest.mark.slow
 def test_a_checkpoint_keeps_the_messages_in_flight(tmp_path):
     algorithm = fb.Networked(fb.FedLinUCB(0.001), up=SLOW, down=Delayed(30), reward=Delayed(9))
     sizes = {"rounds": 40_000, "seeds": 1, "checkpoint": tmp_path / "work.npz"}
@@ -91,6 +94,7 @@ def test_a_checkpoint_keeps_the_messages_in_flight(tmp_path):
     assert run(algorithm, **sizes)[CURVES].equals(run(algorithm, rounds=40_000, seeds=1)[CURVES])
 
 
+@pytest.mark.slow
 def test_two_algorithms_meet_the_same_outages():
     each_pull = {"Fed": fb.FedLinUCB(0), "Async": fb.AsyncLinUCB(1)}
     lost = run({k: fb.Networked(v, up=Lossy(0.3)) for k, v in each_pull.items()})["lost"]
@@ -114,6 +118,7 @@ def test_a_full_buffer_fails_the_run_and_names_the_setting():
     assert len(caught) == 1
 
 
+@pytest.mark.slow
 def test_heavy_noise_does_not_spoil_a_matrix():
     noisy = {
         type(algorithm).__name__: fb.Networked(algorithm, up=Noisy(5), down=Quantized(2))

@@ -28,6 +28,7 @@ class RoundCounter(Counter):
         return jnp.zeros(problem.width, int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "arrivals", "rounds", "calls"),
     [

@@ -50,6 +50,7 @@ def test_more_seeds_algorithms_and_problems_compute_only_what_is_new(grow):
     assert grow(more, dict(reversed(envs.items())), seeds=6) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "track"),
     [

@@ -29,6 +29,7 @@ def test_the_generators_settings_change_no_run(setting):
         assert regret_of(jax.random.key(0)) == pytest.approx(RANDOM_REGRET, abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [
@@ -69,6 +70,7 @@ def test_rollout_says_what_a_key_is(key):
         regret_of(key)
 
 
+@pytest.mark.slow
 def test_an_explicit_mesh_gives_the_plain_curves_or_points_to_shard_map():
     def run(key):
         return fb.rollout(fb.FedLinUCB(), ENV, TWO, key, rounds=50).regret

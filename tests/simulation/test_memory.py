@@ -165,6 +165,7 @@ def test_fixed_sets_take_memory_linear_in_the_agents():
     assert final(simulate(*setting, memory_limit=1e8), "pulls") == 200
 
 
+@pytest.mark.slow
 def test_checkpoints_write_little_more_than_the_result(tmp_path, monkeypatch):
     sizes = []
 

@@ -40,6 +40,7 @@ def test_upload_rounds_by_hand_and_a_tie_does_not_fire(dtype):
     assert [(np.flatnonzero(row) + 1).tolist() for row in uploads] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_rounding_neither_picks_the_first_arm_nor_fires_the_first_trigger(dtype):
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
@@ -67,6 +68,7 @@ def test_shared_history_is_counted_once():
     )
 
 
+@pytest.mark.slow
 def test_a_download_steers_the_very_next_choice():
     # Greedy play prefers (1, 0) to (0.9, 0) only once the estimate is (0.5, 0).
     env = fb.envs.Recorded([[[1, 0], [1, 0]], [[0.9, 0], [1, 0]]], [[1, 1], [0, 1]])
@@ -137,9 +139,10 @@ HOSTILE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [False, True], ids=["float32", "float64"])
 @pytest.mark.parametrize("name", ["OFUL", "FedLinUCB", "AsyncLinUCB", "DisLinUCB"])
-@pytest.mark.parametrize("rounds", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [20_000, 1_000_000])
 def test_widths_are_right_or_the_run_is_flagged(rounds, name, x64):
     flagged = {}
     for case, (arms, ridge) in HOSTILE.items():
@@ -168,6 +171,7 @@ def test_widths_are_right_or_the_run_is_flagged(rounds, name, x64):
         assert flagged["unscaled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "ridge", "cure"),
     [("float32", 1, "float64'"), ("float64", 1e-14, "rescale the features")],

@@ -31,6 +31,7 @@ def assert_agrees(path, expected):
     xr.testing.assert_allclose(fb.load(path), expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [3, 1], ids=["seeds shared out", "values shared out"])
 def test_four_devices(tmp_path, seeds):
     assert launch(tmp_path / "out.nc", devices=4, seeds=seeds).wait(300) == 0
@@ -38,6 +39,7 @@ def test_four_devices(tmp_path, seeds):
     assert_agrees(tmp_path / "out.nc", on_one_device().isel(seed=slice(seeds)))
 
 
+@pytest.mark.slow
 def test_two_processes(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -38,6 +38,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_second_process_lowers_nothing_until_the_package_is_edited(run, tmp_path):
     reward, lowered = run()
     assert lowered

@@ -66,6 +66,7 @@ def test_other_numbers_compile_nothing(compiles):
     assert other["messages"].sum() < first["messages"].sum()
 
 
+@pytest.mark.slow
 def test_a_sweep_compiles_no_more_and_each_value_equals_its_run_alone(compiles):
     alphas = np.geomspace(0.1, 20, 8)
     entries = fb.sweep(fb.FedLinUCB(), alpha=alphas)
@@ -87,6 +88,7 @@ def test_a_job_larger_than_memory_runs_in_waves():
         simulate(memory_limit=10_000)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rounds():
     def scratch_bytes(rounds):
         run = jax.jit(

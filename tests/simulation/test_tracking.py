@@ -51,7 +51,7 @@ def test_each_agents_figures_are_those_of_its_own_pulls(algorithm):
         fb.DisLinUCB(threshold=2),
         pytest.param(fb.DELB(noise_std=0.1), marks=pytest.mark.slow),
         pytest.param(fb.AsyncLinUCBAM(shared_dim=2), marks=pytest.mark.slow),
-        fb.Networked(fb.FedLinUCB(0.2), up=LATE, reward=LATE),
+        pytest.param(fb.Networked(fb.FedLinUCB(0.2), up=LATE, reward=LATE), marks=pytest.mark.slow),
     ],
     ids=lambda algorithm: type(algorithm).__name__,
 )
@@ -199,6 +199,7 @@ def test_tracked_variables_count_in_the_memory_plan(monkeypatch):
         simulate(RANDOM, arrivals=many, memory_limit=3e6, track="agent_regret")
 
 
+@pytest.mark.slow
 def test_a_wave_of_runs_tracks_what_lone_runs_do():
     options = {"rounds": 20, "record": 2, "track": [*BY_AGENT, "arms", "estimate_error"]}
     wave = simulate(fb.FedLinUCB(), seeds=600, **options).sel(seed=[0, 599])
@@ -206,6 +207,7 @@ def test_a_wave_of_runs_tracks_what_lone_runs_do():
     xr.testing.assert_allclose(wave, lone)
 
 
+@pytest.mark.slow
 def test_a_symmetric_matrix_can_count_as_its_triangle():
     lossy = fb.Networked(fb.AsyncLinUCB(2), up=fb.links.Quantized(8))
     entries = {
