@@ -23,6 +23,7 @@ _QUANTITY = re.compile(
     r"|\d{1,4}([-/.]\d{1,4}){2}.*|\d\d?:\d\d.*",
     re.IGNORECASE,
 )
+_AMOUNT = re.compile(r"\d[.,'\s]\d|[%$€£¥\u2212()]|\d-$")  # which no code looks like
 _HIDDEN = re.compile(r"[\x00-\x1f\x7f\u200b\ufeff]")
 
 
@@ -216,25 +217,29 @@ class Column:
                 )
             if (first := spellings.setdefault(fold(text).removesuffix("."), text)) == text:
                 continue
-            how = f"letter case or spacing, so spell them alike, or {self.keep_as_text}"
+            how = (
+                f"letter case, spacing or Unicode form, so spell them alike, or {self.keep_as_text}"
+            )
             if fold(text) != fold(first):
                 how = "a final period, so spell them alike"
             where = self._first_place(first)
             self._refuse(text, f"but {first!r:.60} in {where}; they differ only in {how}")
 
     def _refuse_word(self, text: str) -> NoReturn:
-        other = "," if self.decimal == "." else "."
-        if NUMBER[other].fullmatch(text):
-            mark = "comma" if other == "," else "point"
-            self._refuse(
-                text, f"which is not a number; for a decimal {mark}, read with decimal={other!r}"
-            )
-        cure = f", or {self.keep_as_text}" if self.keep_as_text else ""
         if text.casefold().lstrip("+-") in ("inf", "infinity"):
             self._refuse(text, "which is too large")
-        if not any(map(str.isdigit, text)):  # no code among codes, so `as_text` would misread
-            cure = f", or if it marks a missing value pass gap={text!r:.40} and missing='drop'"
-        self._refuse(text, f"which is not a number; correct it{cure}")
+        other, mark = (",", "comma") if self.decimal == "." else (".", "point")
+        if NUMBER[other].fullmatch(text):
+            cure = f"remove the {mark}s, or for a decimal {mark}, read with decimal={other!r}"
+        elif text.startswith("#") or not any(map(str.isdigit, text)):
+            cure = f"correct it, or if it marks a missing value pass gap={text!r:.40} and "
+            cure += "missing='drop'"
+        elif self.keep_as_text and not any(map(_AMOUNT.search, self.in_full.texts)):
+            cure = f"correct it, or {self.keep_as_text}"
+        else:  # they are no codes, so categories would misread them
+            cure = "write it as a plain number, with no unit or separator"
+            cure += ", or drop the column" if self.keep_as_text else ""
+        self._refuse(text, f"which is not a number; {cure}")
 
     def _refuse(self, text: str, why: str) -> NoReturn:
         raise ValueError(f"{self.title} holds {text!r:.60} in {self._first_place(text)}, {why}")

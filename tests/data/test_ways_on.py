@@ -170,3 +170,27 @@ def test_ratings_that_are_no_ratings(write, capsys):
 def test_a_row_for_each_user_is_refused(write, text, options):
     with pytest.raises(ValueError, match="into user, item, rating rows"):
         Ratings.from_file(write(text), **options)
+
+
+@pytest.mark.parametrize(
+    "cell", ["1,784.12", "\u22123", "(3)", "3-", "40%", "$4", "1 784", "5.5 kg"]
+)
+def test_an_amount_is_never_offered_as_a_category(write, cell):
+    with pytest.raises(ValueError, match=r"line 3.*plain number") as refusal:
+        Classification.from_file(write(f'x,y / 1,a / "{cell}",b / 3,a / 8,b'), label="y")
+    assert "as_text" not in str(refusal.value)
+
+
+def test_a_code_among_whole_numbers_is_offered_as_a_category_but_not_among_fractions(write):
+    with pytest.raises(ValueError, match=r"as_text=\['x'\]"):
+        Classification.from_file(write("x,y / 2,a / 5more,b / 3,a"), label="y")
+    with pytest.raises(ValueError, match="plain number"):
+        Classification.from_file(write("x,y / 2.5,a / 5more,b / 3,a"), label="y")
+
+
+def test_a_spreadsheets_error_is_offered_as_a_gap(write):
+    path = write(GAPPED.replace("?", "#DIV/0!"))
+    with pytest.raises(ValueError, match="gap='#DIV/0!' and missing='drop'"):
+        Classification.from_file(path, label="y")
+    env = Classification.from_file(path, label="y", gap="#DIV/0!", missing="drop")
+    assert env.features.ravel().tolist() == [1, 3, 8]
