@@ -5,7 +5,6 @@ It is read as it is loaded, since a file may be edited, reloaded or patched whil
 
 import functools
 import hashlib
-import marshal
 import operator
 import re
 import sys
@@ -40,7 +39,7 @@ def own_code() -> OwnCode:
         for piece in _members(module, name):
             if not isinstance(piece, bytes):
                 piece, patched = str(fingerprints.digests_of(piece)).encode(), True
-            digest.update(piece)
+            digest.update(piece + b",")
     _last[:] = [(held, code := OwnCode(digest.hexdigest(), patched))]
     return code
 
@@ -81,7 +80,7 @@ def _members(owner: Any, home: str) -> Iterator[Any]:
 def _pieces(value: Any, home: str) -> Iterator[Any]:
     """Yield bytes that describe a value of the module `home`, and any user's code in it."""
     match value:
-        case str() | int() | float() | None:
+        case str() | bytes() | int() | float() | complex() | slice() | None:
             yield repr(value).encode()
         case tuple() | list() | set() | frozenset() | dict():
             items = value.items() if isinstance(value, dict) else value
@@ -94,9 +93,13 @@ def _pieces(value: Any, home: str) -> Iterator[Any]:
             if value.__module__ == home:
                 yield from _members(value, home)
         case types.FunctionType():
-            yield marshal.dumps(value.__code__, 2)  # later formats vary with reference counts
+            yield from _pieces(value.__code__, home)
             wrapped = getattr(value, "__wrapped__", None)
             yield from _pieces((value.__defaults__, value.__kwdefaults__, wrapped), home)
+        case types.CodeType():
+            yield value.co_code + value.co_exceptiontable
+            yield repr((value.co_names, value.co_varnames, value.co_argcount)).encode()
+            yield from _pieces(value.co_consts, home)
         case functools.partial():
             yield from _pieces((value.func, value.args, value.keywords), home)
         case property() | functools.cached_property():
