@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,7 +50,7 @@ def difference(stored: Any, value: Any, rounds: int, place: str = "") -> str | N
     now = describe(value, rounds, name)
     if isinstance(now, dict) and "values" in now:
         same = stored == repr(value) or _is_same_object(stored, now, rounds)
-        return None if same else f"{place[1:]} was another {next(iter(now))}"
+        return None if same else f"{place[1:]} was another {next(iter(now))}{_doubt(stored, now)}"
     same = stored == now or json.dumps(stored) == json.dumps(now)  # NaN equals itself as text
     return None if same else f"{place[1:]} was {stored!r:.80}, not {now!r:.80}"
 
@@ -99,6 +100,14 @@ def _is_same_object(stored: Any, now: dict[str, Any], rounds: int) -> bool:
     elif not digests:  # release 1 kept only a function's name, and a schedule's samples
         return "sha256" not in stored and stored.get("function", "") == now.get("function")
     return all(stored[key] == now[key] for key in digests)
+
+
+def _doubt(stored: Any, now: dict[str, Any]) -> str:
+    """Release 1 knew a schedule only by a digest of its samples, whose last bits depend on jax."""
+    if not isinstance(stored, dict) or "values" in stored or "last" not in stored.keys() & now:
+        return ""
+    ends_agree = all(math.isclose(stored[end], now[end], rel_tol=1e-6) for end in ("first", "last"))
+    return ", or another jax rounded its values; if so, resume it once with that jax" * ends_agree
 
 
 def _samples(schedule: Any, rounds: int) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import hashlib
 import json
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 import xarray as xr
 
 import fedjax_bandits as fb
-from tests.release1.compare import assert_same_runs
+from tests.release1.compare import assert_same_runs, is_of_this_jax
 from tests.release1.jobs import JOBS, SIZES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were clipped")
@@ -28,7 +29,18 @@ def stored_result(name):
 
 def stored_arrays(name):
     with gzip.open(HERE / f"{name}.npz.gz") as file:
-        return dict(np.load(file))
+        arrays = dict(np.load(file))
+    if name == "fresh_arms" and not is_of_this_jax(stored_result(name)):
+        # Release 1 keeps a digest of the schedule's values, so give it this jax's.
+        values = jax.vmap(JOBS[name]()[0]["FedLinUCB"].beta)(np.arange(600, dtype=np.int32))
+        return with_schedule_digest(arrays, hashlib.sha256(np.float32(values)).hexdigest())
+    return arrays
+
+
+def with_schedule_digest(arrays, digest):
+    manifest = json.loads(arrays["manifest"].item())
+    manifest["settings"]["algorithms"]["FedLinUCB"]["beta"]["sha256"] = digest
+    return arrays | {"manifest": np.array(json.dumps(manifest))}
 
 
 def test_the_files_cover_every_algorithm_of_release_1():
@@ -60,7 +72,7 @@ def test_a_result_opens_whole(name, tmp_path):
 @each_job
 def test_a_checkpoint_resumes_from_where_it_stopped(name, tmp_path):
     path = tmp_path / "work.npz"
-    path.write_bytes(gzip.decompress((HERE / f"{name}.npz.gz").read_bytes()))
+    np.savez(path, **stored_arrays(name))
     assert_same_runs(fb.simulate(*JOBS[name](), **SIZES, checkpoint=path), stored_result(name))
 
     # A run that began again would lose this mark. Seeds 4 and 5 stopped at round 384, and 6 at 128.
@@ -71,6 +83,13 @@ def test_a_checkpoint_resumes_from_where_it_stopped(name, tmp_path):
     expected["regret"].loc[{"seed": [4, 5], "round": slice(385, None)}] += 1
     expected["regret"].loc[{"seed": 6, "round": slice(129, None)}] += 1
     assert_same_runs(fb.simulate(*JOBS[name](), **SIZES, checkpoint=path), expected)
+
+
+def test_a_schedule_that_may_only_be_rounded_otherwise_is_refused_with_the_cure(tmp_path):
+    path = tmp_path / "work.npz"
+    np.savez(path, **with_schedule_digest(stored_arrays("fresh_arms"), "0" * 64))
+    with pytest.raises(ValueError, match=r"FedLinUCB\.beta.*resume it once with that jax"):
+        fb.simulate(*JOBS["fresh_arms"](), **SIZES, checkpoint=path)
 
 
 @each_job
