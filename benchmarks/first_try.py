@@ -16,7 +16,7 @@ from benchmarks.workers import OURS, PYTHON, RELEASE_1, ROOT, Side, environment
 Seconds = dict[str, list[float]]
 
 
-def _recorded(
+def recorded(
     turn: Callable[[Bench], Iterator[tuple[str, float]]], turns: int | None = None
 ) -> Callable[[Bench], Seconds]:
     """Take a measurement's turns once, however many targets read it."""
@@ -30,14 +30,14 @@ def _recorded(
             for _ in range(turns or bench.repeats):
                 for name, value in turn(bench):
                     seconds.setdefault(name, []).append(value)
-                    print(f"  {turn.__name__}: {name:20} {value:6.2f} s", flush=True)
+                    print(f"  {turn.__name__}: {name:20} {value:6.2f}", flush=True)
             bench.records[turn.__name__] = seconds
         return bench.records[turn.__name__]
 
     return measure
 
 
-@_recorded
+@recorded
 def whole_process(bench: Bench) -> Iterator[tuple[str, float]]:
     """Time a script that calls `simulate`, from its start to its exit.
 
@@ -53,7 +53,7 @@ def whole_process(bench: Bench) -> Iterator[tuple[str, float]]:
     bench.check(results)
 
 
-@_recorded
+@recorded
 def one_process(bench: Bench) -> Iterator[tuple[str, float]]:
     """Time a first call with an empty cache, then calls that each differ from it in one way."""
     job = bench.sized(FIRST_TRY)
@@ -68,7 +68,7 @@ def one_process(bench: Bench) -> Iterator[tuple[str, float]]:
             yield name, worker.call(changed)["seconds"]
 
 
-@functools.partial(_recorded, turns=1)
+@functools.partial(recorded, turns=1)
 def make_run(bench: Bench) -> Iterator[tuple[str, float]]:
     """Time the command of `make run` with an empty cache, and again."""
     command = [*PYTHON, "-c", "from fedjax_bandits.cli import main; main()"]

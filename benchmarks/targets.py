@@ -11,6 +11,7 @@ from benchmarks import figures as f
 from benchmarks.baselines import cores
 from benchmarks.first_try import make_run, one_process, whole_process
 from benchmarks.jobs import BEYOND_LINEAR, DISBELUCB, DISLINUCB, FEDLINUCB, FIGURE_3, PRIVATE, Job
+from benchmarks.loading import large_table, many_events
 from benchmarks.workers import ITS_NUMPY, NUMBA, OURS, PLAIN_JAX, PLAIN_NUMPY, RELEASE_1, Side
 
 
@@ -140,6 +141,19 @@ TARGETS = [
     ),
     Target("A step of Policy: microseconds", f.step_microseconds(_STEPPED, 0)),
     Target("A step of plain NumPy: microseconds", f.step_microseconds(_STEPPED, 1)),
+    Target(
+        "Loading a table of 99 MB: time against pandas",
+        f.wait_ratio(large_table, "from_file", "pandas"),
+        at_most=3,
+    ),
+    Target(
+        "Loading and playing events: time of 100,000 against 25,000",
+        f.wait_ratio(many_events, "100,000", "25,000"),
+        at_most=4.4,
+    ),
+    Target(
+        "Loading 100,000 events: peak megabytes", f.wait(many_events, "megabytes"), at_most=1000
+    ),
     Target("make run, uncached: seconds", f.wait(make_run, "uncached"), at_most=90),
     Target("make run, again: seconds", f.wait(make_run, "again"), at_most=30),
 ]

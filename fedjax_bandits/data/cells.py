@@ -1,10 +1,11 @@
 """Cells of text in DuckDB, which parses their numbers in bulk, into columns."""
 
-import contextlib
 import dataclasses
 import functools
+import shutil
 import tempfile
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,58 +17,96 @@ from fedjax_bandits.data.columns import Column
 _FIRST_ROWS = 200  # stay as written, since the header is among them
 
 
-def connect() -> Any:
-    import duckdb
+class Source:
+    """A table in DuckDB. A column may be read again for as long as this lives."""
 
-    offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(config=offline)
+    relation: Any
 
+    def __init__(self) -> None:
+        import duckdb
 
-@contextlib.contextmanager
-def copy_of(content: bytes) -> Iterator[str]:
-    """Give DuckDB a copy to read. It would expand * and [] in the user's path, or fetch it."""
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "table")
+        offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        self.database = duckdb.connect(config=offline)
+
+    def copy_of(self, content: bytes) -> str:
+        """Give DuckDB a copy to read. It would expand * and [] in the user's path, or fetch it."""
+        copy = Path(tempfile.mkdtemp(), "table")
+        weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
         copy.write_bytes(content)
-        yield str(copy)
+        return str(copy)
+
+    def columns(self, relation: Any, decimal: str) -> list[Column]:
+        """Return the columns of a relation, whatever their types, as if they had been text."""
+        self.relation = relation
+        texts = [f"coalesce(#{i + 1}::VARCHAR, '')" for i in range(len(relation.columns))]
+        first = _select(relation.limit(_FIRST_ROWS + 1), texts)
+        if len(first[0]) <= _FIRST_ROWS:
+            found = [columns.of_cells(cells) for cells in first]
+        else:
+            found = self._long_columns(dict(zip(texts, first, strict=True)), decimal)
+        return [dataclasses.replace(column, decimal=decimal) for column in found]
+
+    def line_breaks(self) -> np.ndarray:
+        """Count the line breaks inside each row."""
+        return _select(self.relation, ["len(split(concat(*COLUMNS(*)), chr(10))) - 1"])[0]
+
+    def _long_columns(self, first: dict[str, np.ndarray], decimal: str) -> list[Column]:
+        """One pass parses the columns that start with numbers, and fetches the others' texts."""
+        is_number = columns.NUMBER[decimal].fullmatch
+        wanted = {
+            text: _as_number(text, decimal)
+            if np.mean([bool(is_number(cell.strip())) for cell in cells]) >= 0.5
+            else text
+            for text, cells in first.items()
+        }
+        found = dict(zip(wanted, _select(self.relation, [*wanted.values()]), strict=True))
+        odd = self._unparsed({text: wanted[text] for text in found if _has_odd_cells(found[text])})
+        return [
+            columns.of_cells(values)
+            if wanted[text] == text
+            else _parsed_column(values, first[text], odd.get(text, ()), self._reader(text))
+            for text, values in found.items()
+        ]
+
+    def _unparsed(self, numbers: dict[str, str]) -> dict[str, np.ndarray]:
+        """Return the cells that are no plain numbers, for those few columns that have any."""
+        odd = [f"if(isfinite({number}), NULL, {text})" for text, number in numbers.items()]
+        found = _select(self.relation, odd) if odd else []
+        return dict(zip(numbers, map(np.ma.compressed, found), strict=True))
+
+    def _reader(self, text: str) -> Callable[[], Column]:
+        return functools.cache(lambda: columns.of_cells(_select(self.relation, [text])[0]))
 
 
-def read_columns(database: Any, relation: Any, decimal: str) -> list[Column]:
-    """Return the columns of a relation, whatever their types, as if they had been text."""
-    names = [f"c{position}" for position in range(len(relation.columns))]
-    as_text = (f"coalesce(#{i + 1}::VARCHAR, '') AS {name}" for i, name in enumerate(names))
-    relation.project(", ".join(as_text)).create("cells")
-    first = database.sql(f"FROM cells LIMIT {_FIRST_ROWS + 1}").fetchnumpy()
-    if len(first[names[0]]) <= _FIRST_ROWS:
-        found = [columns.of_cells(first[name]) for name in names]
-    else:
-        found = [_long_column(database, name, first[name], decimal) for name in names]
-    return [dataclasses.replace(column, decimal=decimal) for column in found]
+def of_frame(frame: Any, decimal: str) -> list[Column]:
+    source = Source()
+    return source.columns(source.database.from_df(frame), decimal)
 
 
-def line_breaks(database: Any) -> np.ndarray:
-    """Count the line breaks inside each row that `read_columns` read."""
-    query = "SELECT len(split(concat(*COLUMNS(*)), chr(10))) - 1 AS breaks FROM cells"
-    return database.sql(query).fetchnumpy()["breaks"]
+def _select(relation: Any, expressions: list[str]) -> list[np.ndarray]:
+    named = ", ".join(f"{expression} AS c{i}" for i, expression in enumerate(expressions))
+    return list(relation.project(named).fetchnumpy().values())
 
 
-def _long_column(database: Any, name: str, first: np.ndarray, decimal: str) -> Column:
-    def select(expression: str, condition: str = "true") -> np.ndarray:
-        query = f"SELECT {expression} AS value FROM cells WHERE {condition}"
-        return database.sql(query).fetchnumpy()["value"]
-
-    written = functools.cache(lambda: columns.of_cells(select(name)))
-    if np.mean([bool(columns.NUMBER[decimal].fullmatch(cell.strip())) for cell in first]) < 0.5:
-        return written()
-    # DuckDB also takes 1_000, inf and nan for numbers. Those are left for `Column` to judge.
-    text = name if decimal == "." else f"translate({name}, ',.', '._')"
+def _as_number(text: str, decimal: str) -> str:
+    """DuckDB also takes 1_000, inf and nan for numbers. Those are left for `Column` to judge."""
+    text = text if decimal == "." else f"translate({text}, ',.', '._')"
     number = f"coalesce(TRY_CAST({text} AS DOUBLE), 'nan')"
-    number = f"if(contains({text}, '_') OR contains({text}, '+-'), 'nan', {number})"
-    parsed = select(number)
-    unparsed = ~np.isfinite(parsed)
-    later = len(first) + np.flatnonzero(unparsed[len(first) :])
-    odd = select(name, f"rowid >= {len(first)} AND NOT isfinite({number})") if len(later) else later
-    shown = columns.of_cells(np.array([*first, columns.STAND_IN, *odd], object))
-    codes = np.full(len(parsed), shown.codes[len(first)])
-    codes[: len(first)], codes[later] = shown.codes[: len(first)], shown.codes[len(first) + 1 :]
-    return Column(shown.texts, codes, np.where(unparsed, np.nan, parsed), written)
+    return f"if(contains({text}, '_') OR contains({text}, '+-'), 'nan', {number})"
+
+
+def _has_odd_cells(values: np.ndarray) -> bool:
+    return values.dtype == float and not np.isfinite(values[_FIRST_ROWS + 1 :]).all()
+
+
+def _parsed_column(
+    parsed: np.ndarray, first: np.ndarray, odd: Any, written: Callable[[], Column]
+) -> Column:
+    unparsed = np.flatnonzero(~np.isfinite(parsed))
+    later = unparsed[unparsed >= len(first)]
+    shown = np.array([*first, columns.STAND_IN, *odd[len(unparsed) - len(later) :]], object)
+    column = columns.of_cells(shown)
+    codes = np.full(len(parsed), column.codes[len(first)])
+    codes[: len(first)], codes[later] = column.codes[: len(first)], column.codes[len(first) + 1 :]
+    parsed[unparsed] = np.nan
+    return Column(column.texts, codes, parsed, written)

@@ -38,16 +38,16 @@ def read_delimited(text: Text, separator: str | None, decimal: str) -> Grid:
     columns.check_size(len(text.lines), max(map(last.count, separators)))
     comments = _count_comments(text, separators)
     text = text[comments:]
-    database, options = cells.connect(), _TEXT_ONLY | {"sep": separator}
-    with cells.copy_of("\n".join([*text.lines, ""]).encode()) as copy:
-        try:
-            found = cells.read_columns(database, database.read_csv(copy, **options), decimal)
-        except duckdb.Error:
-            _refuse_uneven(text, separator)
+    source, options = cells.Source(), _TEXT_ONLY | {"sep": separator}
+    copy = source.copy_of("\n".join([*text.lines, ""]).encode())
+    try:
+        found = source.columns(source.database.read_csv(copy, **options), decimal)
+    except duckdb.Error:
+        _refuse_uneven(text, separator)
     if len(found) < 2:
         _refuse_uneven(text, separator)
 
-    starts = _first_lines(text, database, len(found[0].codes))
+    starts = _first_lines(text, source, len(found[0].codes))
     cut = re.compile("|".join(map(re.escape, separators))).split
     above = [
         (text.numbers[i], [cell.strip('" ') for cell in cut(text.lines[i])])
@@ -72,10 +72,7 @@ def read_whitespace(text: Text, decimal: str) -> Grid:
         _refuse_uneven(text, None, at_spaces=True)
     if len(rows) != len(lines) or rows.shape[1] < 2:
         _refuse_uneven(text, None, at_spaces=True)
-    database = cells.connect()
-    found = cells.read_columns(
-        database, database.from_df(pd.DataFrame(rows, dtype=object)), decimal
-    )
+    found = cells.of_frame(pd.DataFrame(rows, dtype=object), decimal)
     return Grid(text.file, found, text.numbers, comments=comments)
 
 
@@ -106,9 +103,9 @@ def _count_comments(text: Text, separators: list[Any]) -> int:
     return len(marked)
 
 
-def _first_lines(text: Text, database: Any, rows: int) -> np.ndarray:
+def _first_lines(text: Text, source: cells.Source, rows: int) -> np.ndarray:
     """Find each row's line, counting from the end, since DuckDB may skip lines at the start."""
-    spans = np.ones(rows, int) + (cells.line_breaks(database) if rows < len(text.lines) else 0)
+    spans = np.ones(rows, int) + (source.line_breaks() if rows < len(text.lines) else 0)
     return len(text.lines) - spans[::-1].cumsum()[::-1]
 
 

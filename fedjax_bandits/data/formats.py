@@ -76,25 +76,23 @@ def _unreadable(name: str, format: str, error: Any) -> ValueError:
 def _read_parquet(file: File, decimal: str) -> Grid:
     import duckdb
 
-    database = cells.connect()
-    with cells.copy_of(file.content) as copy:
-        try:
-            sizes = "SELECT sum(total_uncompressed_size) FROM parquet_metadata(?)"
-            unpacked = database.execute(sizes, [copy]).fetchall()[0][0]
-            files.check_bytes(file.name, unpacked or 0, "unpacks to")
-            relation = database.read_parquet(copy)
-            rows, names = relation.count("*").fetchall()[0][0], relation.columns
-            kinds = relation.types
-            columns.check_size(rows, len(names) - 1)
-            # A dictionary packs repeated texts, and the sizes above do not count that.
-            texts = [f"strlen(#{i + 1})" for i, t in enumerate(kinds) if t.id == "varchar"]
-            spelt = relation.aggregate(" + ".join(["0", *(f"fsum({t})" for t in texts)]))
-            files.check_bytes(
-                file.name, int(spelt.fetchall()[0][0] or 0) if texts else 0, "unpacks to"
-            )
-            found = cells.read_columns(database, relation, ".")
-        except duckdb.Error as error:
-            raise _unreadable(file.name, "Parquet", str(error).replace(copy, file.name)) from None
+    source = cells.Source()
+    copy = source.copy_of(file.content)
+    try:
+        sizes = "SELECT sum(total_uncompressed_size) FROM parquet_metadata(?)"
+        unpacked = source.database.execute(sizes, [copy]).fetchall()[0][0]
+        files.check_bytes(file.name, unpacked or 0, "unpacks to")
+        relation = source.database.read_parquet(copy)
+        rows, names = relation.count("*").fetchall()[0][0], relation.columns
+        kinds = relation.types
+        columns.check_size(rows, len(names) - 1)
+        # A dictionary packs repeated texts, and the sizes above do not count that.
+        texts = [f"strlen(#{i + 1})" for i, t in enumerate(kinds) if t.id == "varchar"]
+        spelt = relation.aggregate(" + ".join(["0", *(f"fsum({t})" for t in texts)]))
+        files.check_bytes(file.name, int(spelt.fetchall()[0][0] or 0) if texts else 0, "unpacks to")
+        found = source.columns(relation, ".")
+    except duckdb.Error as error:
+        raise _unreadable(file.name, "Parquet", str(error).replace(copy, file.name)) from None
     for position, kind in enumerate(kinds):
         if kind.id in _NESTED:
             found[position] = dataclasses.replace(found[position], fault=f"holds values of {kind}")
@@ -124,8 +122,7 @@ def _read_xlsx(file: File, decimal: str) -> Grid:
     if sheet.shape[1] < 2:
         raise ValueError(f"the first sheet of {file.name} holds no table of two or more columns")
     columns.check_size(len(sheet), sheet.shape[1] - 1)
-    database = cells.connect()
-    found = cells.read_columns(database, database.from_df(sheet.astype(object)), decimal)
+    found = cells.of_frame(sheet.astype(object), decimal)
     return Grid(file.name, found, sheet.index.to_numpy() + 1, "row").without_empty_end()
 
 

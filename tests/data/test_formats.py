@@ -1,7 +1,9 @@
 """Every format gives the result of the same table as CSV, or a message that leads to it."""
 
+import gc
 import gzip
 import sys
+import tempfile
 
 import duckdb
 import numpy as np
@@ -184,3 +186,13 @@ def test_a_long_column_of_words_below_numbers_is_read_as_written(write):
     cells = [str(row % 3) for row in range(300)] + [f"w_{row % 9}" for row in range(900)]
     features, _ = read(write(" / ".join(["x,y", *(f"{c},{i % 2}" for i, c in enumerate(cells))])))
     assert np.sum(features, axis=0).tolist() == [100] * 12
+
+
+def test_no_copy_of_a_file_is_left_behind(write, tmp_path, monkeypatch):
+    path, scratch = write("x,y / " + " / ".join(f"{i},{i % 2}" for i in range(300))), tmp_path / "t"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    env = Classification.from_file(path, label="y", as_text="y")
+    gc.collect()
+    assert env.classes == ("0", "1")
+    assert not list(scratch.iterdir())
