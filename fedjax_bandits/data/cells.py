@@ -26,7 +26,7 @@ class Source:
         import duckdb
 
         offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        self.database = duckdb.connect(config=offline)
+        self.database: Any = duckdb.connect(config=offline)
 
     def copy_of(self, content: bytes) -> str:
         """Give DuckDB a copy to read. It would expand * and [] in the user's path, or fetch it."""
