@@ -1,6 +1,7 @@
 """The figure of FedLinUCB's time against each of its sizes."""
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.bench import Bench
 from benchmarks.jobs import Job
@@ -24,5 +25,8 @@ def draw_scaling(bench: Bench) -> Figure:
         ax.set_xticks([], minor=True)
         ax.set_xlabel({"dim": "dimension"}.get(name, name).capitalize())
         ax.grid(alpha=0.3)
+    figure.axes[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    figure.axes[0].yaxis.set_minor_formatter("")
     figure.axes[0].set_ylabel("Seconds, compile apart")
     return figure
