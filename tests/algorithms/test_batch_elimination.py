@@ -125,6 +125,7 @@ def test_huge_rewards_are_clipped_and_empty_intersections_recover():
     assert not run.failed
 
 
+@pytest.mark.slow
 def test_a_gram_matrix_that_overflows_fails_the_run():
     world = scripted(0)
     world.sets[:] *= 1e160
@@ -200,6 +201,7 @@ def test_without_a_pool_the_estimate_is_sound_and_regret_falls():
     assert run.regret[-1] - run.regret[-201] < 0.2 * 10 * run.regret[19]
 
 
+@pytest.mark.slow
 def test_batch_linucb_dg_learns_from_recorded_data_with_masks():
     world = scripted(0)
     features, available = world.sets[world.met.ravel()], world.available[world.met.ravel()]

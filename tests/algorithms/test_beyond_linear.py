@@ -73,6 +73,7 @@ def test_every_round_is_as_in_numpy_with_masks_and_other_settings(name, seed):
     assert run["messages"][-1].sum() == messages
 
 
+@pytest.mark.slow
 def test_the_limits_are_oful_and_isolated_gloc():
     limits = {
         "OFUL": fb.OFUL(beta=0.5),

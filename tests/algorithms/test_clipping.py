@@ -29,6 +29,7 @@ def test_clipped_rewards_keep_their_curves_and_get_a_warning_with_the_cure():
     assert all("were clipped" in text and "rescale the rewards" in text for text in heard)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("length", "pay", "clipped"),
     [

@@ -79,6 +79,7 @@ def test_stable_types_masks_and_agreement_under_jit_and_vmap(name):
     assert fb.check_algorithm(getattr(fb, name)(**sized.get(name, {}))) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_other_numbers_need_no_second_trace(name, keys):
     chex.clear_trace_counter()
@@ -105,13 +106,8 @@ class TestAcceleratorForms:
         assert products or name in ("UniformRandom", "MostPopular", "DELB", "FedPE")
 
 
-def compared(name):
-    # An exchange by one agent's row, and one by all agents.
-    quick = name in ("FedLinUCB", "DisLinUCB")
-    return pytest.param(name, marks=() if quick else pytest.mark.slow)
-
-
-@pytest.mark.parametrize("name", [*map(compared, NAMES)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_accelerator_forms_agree_with_the_cpu_forms(name, keys):
     # Long rows and many draws, since short ones have a single form.
     needs_pool = name in REFUSED and name not in ("AsyncLinUCBAM", "HetoFedBandit", *ONE_MODEL)

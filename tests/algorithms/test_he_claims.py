@@ -111,6 +111,7 @@ def test_lemma_c_1_theta_stays_in_every_ellipsoid(order, alpha, seed):
     assert distance(theta) <= algorithm.beta < distance(theta / 2)
 
 
+@pytest.mark.slow
 @examples
 @given(st.lists(st.permutations(range(AGENTS)), min_size=60, max_size=60), alphas, seeds)
 def test_the_episodic_form_equals_the_one_agent_form(episodes, alpha, seed):

@@ -133,6 +133,7 @@ def test_lazy_private_fedlinucb_matches_numpy(epsilon):
     assert syncs == list(range(10, ROUNDS + 1, 10))
 
 
+@pytest.mark.slow
 def test_the_papers_private_fedlinucb_matches_numpy_with_a_model_for_each_arm():
     run = play(fb.PrivateFedLinUCB.paper(epsilon=500), per_arm=True)
     std = np.sqrt(8 * 5 * (np.log(20) + 500)) / 500

@@ -252,6 +252,7 @@ def test_fedpe_design_has_the_authors_weights():
     np.testing.assert_allclose(jax.jit(per_arm_design)(directions, ALL), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "enhanced"), [((3, 2), False), ((3, 2), True), ((2,), False)])
 def test_fedpe_matches_numpy_with_noise_and_masks(shape, enhanced):
     rng = np.random.default_rng(5)

@@ -130,15 +130,19 @@ def _tally_steps(standing, leg, schedule, played):
     return after._replace(risk=standing.risk + played.steps), curves
 
 
-@jax.jit
 def _rollouts(*setting):
     run = functools.partial(fb.rollout, *setting, rounds=ROUNDS, record=ROUNDS)
     return jax.vmap(run)(jax.vmap(jax.random.key)(jnp.arange(SEEDS)))._replace(state=None)
 
 
-def rolled_out(*setting):
+OPTIMISED = jax.jit(_rollouts)
+# The accelerator forms never meet a CPU's optimiser in real use, and it is most of the wait.
+UNOPTIMISED = jax.jit(_rollouts, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def rolled_out(*setting, program=OPTIMISED):
     with jax.enable_x64(), mock.patch("fedjax_bandits.engine.rollout.tally", _tally_steps):
-        runs = jax.device_get(_rollouts(*setting))
+        runs = jax.device_get(program(*setting))
     curves = {name: getattr(runs, name) for name in (*COUNTS, *SUMS, "arms")}
     return curves, runs.rounding_risk.max()
 
@@ -180,16 +184,16 @@ def test_simulate_plays_stretches_as_it_plays_single_rounds(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", cases("FedLinUCB"))
+@pytest.mark.parametrize("case", CASES)
 def test_so_does_a_jitted_map_of_rollout(case):
     assert_stretches_agree(case, rolled_out)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", cases("FedLinUCB"))
+@pytest.mark.parametrize("case", CASES)
 def test_so_do_the_accelerator_forms(case):
     with forms_for("gpu"):
-        assert_stretches_agree(case, rolled_out)
+        assert_stretches_agree(case, functools.partial(rolled_out, program=UNOPTIMISED))
 
 
 @fb.component

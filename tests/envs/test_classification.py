@@ -71,6 +71,7 @@ def test_more_pulls_than_rows_need_passes():
         numbered(passes=2).check(agents=3, pulls=121)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"passes": 4}, {"passes": 4, "dirichlet": 0.3}])
 def test_draws_do_not_depend_on_the_precision(options):
     single = rows_shown(numbered(**options), 3, 4 * ROWS, 12)
@@ -78,6 +79,7 @@ def test_draws_do_not_depend_on_the_precision(options):
         np.testing.assert_array_equal(rows_shown(numbered(**options), 3, 4 * ROWS, 12), single)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dirichlet", [1e-6, 0.3, 30])
 def test_agents_mixes_have_the_dirichlet_mean_and_variance(dirichlet):
     agents, each = 2000, 50

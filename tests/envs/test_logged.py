@@ -64,6 +64,7 @@ def test_replay_matches_numpy(label, alpha, on_unsent):
     assert np.isnan(final["regret"])
 
 
+@pytest.mark.slow
 def test_rollout_inspect_and_a_grown_checkpoint_agree(tmp_path):
     accepted = plain_replay(0, 0)[0]
     with jax.enable_x64():

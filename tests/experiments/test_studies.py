@@ -75,6 +75,7 @@ def workplace(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_grows_to_more_seeds(monkeypatch):
     call("run s.toml --checkpoint work")
     played, play_wave = [], waves.play_wave
@@ -93,6 +94,7 @@ def test_a_checkpoint_grows_to_more_seeds(monkeypatch):
     call("plot results/s.nc --x agents --width column --out figure.pdf")
 
 
+@pytest.mark.slow
 def test_results_of_two_machines_merge():
     call("run s.toml --out a")
     call("run s.toml --out b --first-seed 2")

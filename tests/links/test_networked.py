@@ -127,6 +127,7 @@ def test_heavy_noise_does_not_spoil_a_matrix():
     assert np.isfinite(run(noisy)["regret"]).all()
 
 
+@pytest.mark.slow
 def test_late_rewards_reach_an_algorithm_that_is_not_federated():
     rng, delay = np.random.default_rng(3), 7
     features = rng.normal(size=(120, 4, 3))

@@ -80,6 +80,7 @@ def test_agents_that_act_at_once_all_send_when_one_is_due():
     assert run.state.agents.known.tolist() == [10, 10, 10]
 
 
+@pytest.mark.slow
 def test_late_rewards_make_agents_that_act_at_once_send_at_the_rounds_end():
     run = play(fb.Networked(variant(simultaneous=True), reward=fb.links.Delayed(1)))
     assert run.messages[:, 0].tolist() == [0, 0, 0, 0, 3, 3, 3, 6]
@@ -123,6 +124,7 @@ class LastArm(fb.FedLinUCB):
         return super().choose(problem, agent, offer._replace(available=jnp.arange(4) == 3))
 
 
+@pytest.mark.slow
 def test_a_subclass_of_a_built_in_may_see_the_whole_state_or_one_agent():
     assert play(EveryFifthRound()).messages[:, 0].tolist() == [0, 0, 0, 0, 3, 3, 3, 3]
     np.testing.assert_array_equal(play(LastArm()).arms, np.where(IDS < 0, -1, 3))

@@ -79,6 +79,7 @@ def test_a_stray_id_fails_a_rollout():
     assert np.isnan(run.regret).all()
 
 
+@pytest.mark.slow
 def test_the_checker_names_the_arrivals_for_a_stray_id():
     with pytest.raises(ValueError, match="arrivals Slip give a stray id in round 5;"):
         fb.check_algorithm(RANDOM, ENV, Slip((0, 2), 5))

@@ -70,6 +70,7 @@ def test_an_unfinished_run_goes_on_to_a_longer_horizon(grow, path):
     assert grow(RANDOM, rounds=50_000) == 50_000 - 2**15
 
 
+@pytest.mark.slow
 def test_a_run_that_plans_by_the_horizon_starts_again_and_says_so(grow):
     entries = {"planner": fb.DisLinUCB(), "steady": fb.DisLinUCB(threshold=3)}
     grow(entries)

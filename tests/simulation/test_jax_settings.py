@@ -22,6 +22,7 @@ def regret_of(key):
     return fb.rollout(RANDOM, ENV, TWO, key, rounds=200).regret[-1]
 
 
+@pytest.mark.slow
 @each_setting
 def test_the_generators_settings_change_no_run(setting):
     with setting():

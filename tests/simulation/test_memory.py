@@ -77,6 +77,7 @@ def test_a_cgroups_limit_refuses_a_job(machine):
         simulate(Large())
 
 
+@pytest.mark.slow
 def test_a_resumed_job_keeps_to_a_smaller_limit(tmp_path, monkeypatch):
     options = {"rounds": 600, "seeds": 20, "checkpoint": tmp_path / "work.npz"}
     with monkeypatch.context() as patch:
