@@ -129,7 +129,7 @@ def test_aligned_columns_and_numpys_header(write, tmp_path):
         ("x,y / 1,a", "t.parquet", {}, "not a whole Parquet file"),
         ("x,y / 1,a", "t.xlsx", {}, "not a whole xlsx file"),
         ("x,y / 1,a", "t.csv.gz", {}, "not a whole gzip file"),
-        (gzip.compress(b"x,y\n1,a\n")[:-6], "t.csv.gz", {}, "not a whole gzip file"),
+        (gzip.compress(b"x,y\n1,a\n", mtime=0)[:-6], "t.csv.gz", {}, "not a whole gzip file"),
         ("x,y / 1,a", "t.csv", {"format": "parket"}, "did you mean 'parquet'"),
     ],
 )
