@@ -38,6 +38,7 @@ def g_optimal_design(
     >>> [round(weight, 3) for weight in g_optimal_design(arms).tolist()]
     [0.5, 0.5, 0.0]
     """
+    chex.assert_shape(features, (..., None, None))
     available = jnp.ones(features.shape[:-1], bool) if available is None else available
     chex.assert_shape(available, features.shape[:-1])
     # With the sets on the last axis, a CPU works on several at once.
