@@ -3,39 +3,39 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
-from fedjax_bandits._jax.branching import each_where
 from fedjax_bandits._jax.linalg import inner
-from fedjax_bandits._jax.stacks import put, stack, take
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.algorithms import async_linucb
 from fedjax_bandits.components import component, static
-from fedjax_bandits.kernels import RidgeModel
+from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.kernels.least_squares import RunningFit, add_row, empty_fit, fit_sums
 from fedjax_bandits.kernels.reward_split import bounded_prediction, split_reward
-from fedjax_bandits.protocols import Algorithm, Arrivals, Offer, Problem, Pull, Traffic
+from fedjax_bandits.parts.server import Server
+from fedjax_bandits.protocols import Arrivals, Each, Federated, Moment, Offer, Problem, Pull
 
 
 class Agent(NamedTuple):
-    """What an agent keeps apart from its side of Async-LinUCB."""
-
     shared: RidgeModel  # as of its last pull: it chooses with this, whatever it has since received
     personal: RidgeModel
     shared_fit: RunningFit  # without a ridge, to split rewards
     personal_fit: RunningFit
     pulls: Int[Array, ""]  # behind `shared`; 0 until the agent first acts
+    member: async_linucb.Agent  # its side of Async-LinUCB, over the shared features
 
 
-class State(NamedTuple):
-    agents: Agent
-    federation: Any  # `AsyncLinUCB`'s state, over the shared features
+class Counted(NamedTuple):
+    """A message of Async-LinUCB, with its count of pulls as one more scalar."""
+
+    message: Any
+    pulls: Any
 
 
 @component
-class AsyncLinUCBAM(Algorithm):
+class AsyncLinUCBAM(Federated):
     """Async-LinUCB for a theta with a shared and a personal part.
 
     From Li and Wang (2022), "Asynchronous Upper Confidence Bound Algorithms for Federated Linear
@@ -55,9 +55,6 @@ class AsyncLinUCBAM(Algorithm):
     All of it follows the authors' code, in which n counts downloaded pulls for both parts, and a
     download affects choices only after the agent's next pull. The warm-up and the wider radii
     that the paper is thought to have are unconfirmed, and left out.
-
-    Its server knows which agents have acted without any message, so it is a plain `Algorithm`,
-    not a `Federated` one, and takes no `up` or `down` link.
 
     Args:
         shared_dim: How many leading features have a shared parameter, from 1 to d - 1.
@@ -100,16 +97,14 @@ class AsyncLinUCBAM(Algorithm):
                 "AsyncLinUCBAM needs one theta for all arms, but this env has one each"
             )
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Server]:
         dims = (self.shared_dim, problem.dim - self.shared_dim)
         shared, personal = (kernels.prior_model(dim, self.ridge) for dim in dims)
-        agent = Agent(shared, personal, empty_fit(dims[0]), empty_fit(dims[1]), jnp.int32(0))
-        federation = self._federation().init(self._shared_part(problem), key)
-        return State(stack(agent, problem.agents), federation)
+        member, server = self._federation().start(self._shared_part(problem), key)
+        fits = empty_fit(dims[0]), empty_fit(dims[1])
+        return Agent(shared, personal, *fits, jnp.int32(0), member), server
 
-    def choose(self, problem: Problem, state: State, offer: Offer) -> Array:
-        agent = take(state.agents, offer.agent)
-
+    def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         def score(model: RidgeModel, features: Array) -> Array:
             dim = features.shape[1]
             log_det = dim * jnp.log1p(agent.pulls / (dim * self.ridge))
@@ -122,8 +117,7 @@ class AsyncLinUCBAM(Algorithm):
         scores = score(agent.shared, shared) + score(agent.personal, personal)
         return kernels.best_arm(scores, offer.available, offer.bits)
 
-    def observe(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Array]:
-        agent = take(state.agents, pull.agent)
+    def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, Array]:
         shared, personal = jnp.split(pull.features, [self.shared_dim])
         shared_fit, shared_slope = add_row(agent.shared_fit, shared)
         personal_fit, personal_slope = add_row(agent.personal_fit, personal)
@@ -133,42 +127,45 @@ class AsyncLinUCBAM(Algorithm):
             bounded_prediction(shared, shared_fit.estimate, shared_slope),
             bounded_prediction(personal, personal_fit.estimate, personal_slope),
         )
-        observe: Any = self._federation().observe  # given the whole state, it finds the agent
-        federation, due = observe(
-            self._shared_part(problem),
-            state.federation,
-            pull._replace(features=shared, reward=shared_reward),
-        )
+        part = pull._replace(features=shared, reward=shared_reward)
+        member, due = self._federation().observe(self._shared_part(problem), agent.member, part)
         learnt = Agent(
-            shared=take(federation.agents.models, (pull.agent, 0)),
+            shared=take(member.models, 0),
             personal=kernels.update_model(agent.personal, personal, personal_reward)[0],
             shared_fit=_with_target(shared_fit, shared_slope, shared_reward),
             personal_fit=_with_target(personal_fit, personal_slope, personal_reward),
-            pulls=_known_pulls(federation, pull.agent),
+            pulls=_known(member).pulls,
+            member=member,
         )
-        agent = jax.tree.map(lambda new, old: jnp.where(pull.active, new, old), learnt, agent)
-        return State(put(state.agents, pull.agent, agent), federation), due
+        return learnt, due
 
-    def communicate(self, problem: Problem, state: State, pull: Pull) -> tuple[State, Traffic]:
-        before, seen = state.federation, state.agents.pulls > 0
-        hidden = _with_lag(before, seen, -jnp.inf)
-        after, traffic = self._federation().communicate(self._shared_part(problem), hidden, pull)
-        after = _with_lag(after, seen, after.server.models.log_det[0])  # they lack everything
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Counted]:
+        member, upload = self._federation().send(self._shared_part(problem), agent.member, now)
+        pulls = agent.member.unsent.pulls.astype(float)
+        return agent._replace(member=member), Counted(upload, pulls)
 
-        downloaded = _known_pulls(after, slice(None)) > _known_pulls(before, slice(None))
-        sums = take(kernels.add_sums(after.server.sums, after.agents.unsent), (slice(None), 0))
-        fits = each_where(downloaded, lambda _, sums: fit_sums(sums), state.agents.shared_fit, sums)
-        traffic = traffic._replace(scalars=traffic.scalars + traffic.messages)  # each holds a count
-        return State(state.agents._replace(shared_fit=fits), after), traffic
+    def serve(
+        self, problem: Problem, server: Server, upload: Counted, now: Moment
+    ) -> tuple[Server, Counted, Array]:
+        shared = self._shared_part(problem)
+        server, download, behind = self._federation().serve(shared, server, upload.message, now)
+        pulls = download.increment.rows.rows.pulls.astype(float)
+        return server, Counted(download, Each(pulls)), behind
 
-    def messages_by_agent(self, problem: Problem, agent: Array, traffic: Traffic) -> Array | None:
-        return self._federation().messages_by_agent(problem, agent, traffic)
+    def receive(self, problem: Problem, agent: Agent, download: Counted, now: Moment) -> Agent:
+        shared = self._shared_part(problem)
+        member = self._federation().receive(shared, agent.member, download.message, now)
+        return agent._replace(member=member, shared_fit=fit_sums(_known(member)))
 
-    def acting_estimates(self, problem: Problem, state: State) -> Array:
+    def roster(self, problem: Problem, agents: Agent) -> Array:
+        return agents.pulls > 0
+
+    def acting_estimates(self, problem: Problem, state: Any) -> Array:
         return jnp.hstack([state.agents.shared.estimate, state.agents.personal.estimate])
 
-    def rounding_risk(self, problem: Problem, state: State) -> Array:
-        risk = self._federation().rounding_risk(self._shared_part(problem), state.federation)
+    def rounding_risk(self, problem: Problem, state: Any) -> Array:
+        members = state._replace(agents=state.agents.member)
+        risk = self._federation().rounding_risk(self._shared_part(problem), members)
         return risk + kernels.update_risk(state.agents.personal, self.ridge)
 
     def _federation(self) -> async_linucb.AsyncLinUCB:
@@ -182,12 +179,5 @@ def _with_target(fit: RunningFit, slope: Array, target: Array) -> RunningFit:
     return fit._replace(estimate=fit.estimate + target * slope)
 
 
-def _known_pulls(federation: Any, index: Array | slice) -> Array:
-    return take(federation.agents.held.pulls + federation.agents.unsent.pulls, index)[..., 0]
-
-
-def _with_lag(federation: Any, seen: Array, lag: Array | float) -> Any:
-    """Set the lag of the agents that have never acted."""
-    accounts = federation.server.accounts
-    accounts = accounts._replace(lag=jnp.where(seen, accounts.lag, lag))
-    return federation._replace(server=federation.server._replace(accounts=accounts))
+def _known(member: async_linucb.Agent) -> Sums:
+    return take(kernels.add_sums(member.held, member.unsent), 0)

@@ -1,9 +1,9 @@
 """DELB (Wang, Hu, Chen and Wang 2019)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits._jax.linalg import inner
@@ -11,16 +11,32 @@ from fedjax_bandits.components import component
 from fedjax_bandits.kernels.elimination import elimination_mask
 from fedjax_bandits.kernels.least_squares import fit_rows
 from fedjax_bandits.kernels.sparse_design import sparse_design
-from fedjax_bandits.parts.phases import Phase, PhasedElimination, new_phase
-from fedjax_bandits.protocols import Arrivals, Problem, Traffic
+from fedjax_bandits.parts.phases import Phase, PhasedElimination, Plan, new_phase
+from fedjax_bandits.protocols import Arrivals, Each, Moment, Problem, Sparse, Traffic
 
 _LONGEST_PHASE = 2.0**31 - 2.0**19  # longer than any run, and within 32 bits
 
 
-class State(NamedTuple):
+class Agent(NamedTuple):
     phase: Phase  # numbered from 1
     active: Bool[Array, " arms"]
+
+
+class Server(NamedTuple):
+    number: Int[Array, ""]  # of the phase
+    active: Bool[Array, " arms"]
     risk: Float[Array, ""]
+    planning: Traffic
+
+
+class Report(NamedTuple):
+    mean_rewards: Sparse
+    pulls: Int[Array, " arms"]
+
+
+class Share(NamedTuple):
+    arm: Float[Array, " arms"]  # floats, since the paper counts both as scalars
+    pulls: Float[Array, " arms"]
 
 
 @component
@@ -44,8 +60,7 @@ class DELB(PhasedElimination):
     design's solver are ours. The phases and the constant 600 follow another's implementation, and
     the design's bound of 2 d is unconfirmed.
 
-    A phase's plan is needed before its first round but is counted in that round, with a two-way
-    handshake, so this is a plain `Algorithm`, not a `Federated` one, and takes no links.
+    A phase's plan is counted in its first round. It must reach every agent, so DELB takes no links.
 
     Args:
         noise_std: The assumed scale of the reward noise. Phases grow with its square, so give the
@@ -88,42 +103,53 @@ class DELB(PhasedElimination):
         if problem.models > 1:
             raise ValueError("DELB needs one theta for all arms; FedPE lets each arm have its own")
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        assert problem.pool is not None
-        active = problem.pool.available[0]
-        return State(self._plan(problem, 1, 0, active, jnp.argmax(active)), active, jnp.zeros(()))
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Server]:
+        active = _arms(problem)[1]
+        before = new_phase(0, 0, 0, jnp.zeros(problem.arms), jnp.argmax(active))
+        return Agent(before, active), Server(before.number, active, jnp.zeros(()), Traffic.of())
 
-    def _opening_traffic(self, problem: Problem, state: State) -> Traffic:
-        return Traffic.of(down=(problem.agents, 2 * jnp.sum(state.phase.pulls > 0)))
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
+        return self._planned(problem, super().init(problem, key), jnp.int32(0), key)
 
-    def _close(self, problem: Problem, state: State, round: Array) -> tuple[State, Traffic]:
-        assert problem.pool is not None
-        phase, features = state.phase, problem.pool.features[0]
-        pulls = jnp.sum(phase.pulls, axis=0, dtype=float)
-        fit = fit_rows(features, pulls, phase.reward_sums.sum(axis=0) / jnp.maximum(pulls, 1))
-        means = inner(features, fit.estimate)
-        active = elimination_mask(means, 0.5**phase.number, state.active)
-        leader = jnp.argmax(jnp.where(active, means, -jnp.inf))
-        following = self._plan(problem, phase.number + 1, round, active, leader)
-        traffic = Traffic.of(
-            up=(problem.agents, jnp.sum(phase.pulls > 0)),
-            down=(problem.agents, problem.agents * problem.dim),
-        )
-        return State(following, active, jnp.maximum(state.risk, fit.risk)), traffic
-
-    def _plan(
-        self, problem: Problem, number: ArrayLike, round: ArrayLike, active: Array, leader: Array
-    ) -> Phase:
+    def plan(
+        self, problem: Problem, server: Server, asked: None, now: Moment
+    ) -> tuple[Server, Plan, bool]:
         """Lay the pulls end to end, arm by arm, and give each agent an equal stretch."""
-        assert problem.pool is not None
-        design = sparse_design(problem.pool.features[0], active)
-        wanted = design * self._budget(problem, jnp.asarray(number, float))
+        number, design = server.number + 1, sparse_design(_arms(problem)[0], server.active)
+        wanted = design * self._budget(problem, number.astype(float))
         pulls = jnp.where(design > 0, jnp.maximum(jnp.ceil(wanted), 1), 0)
         length = jnp.ceil(jnp.sum(pulls) / problem.agents)
         ends = jnp.cumsum(pulls) - length * jnp.arange(problem.agents, dtype=float)[:, None]
         length = jnp.minimum(length, _LONGEST_PHASE)
-        shares = jnp.clip(ends, 0, length) - jnp.clip(ends - pulls, 0, length)
-        return new_phase(number, round, length, shares, jnp.full(problem.agents, leader))
+        own = jnp.clip(ends, 0, length) - jnp.clip(ends - pulls, 0, length)
+        shares = Sparse(Share(jnp.indices(own.shape, float)[1], own), own > 0)
+        return server._replace(number=number), Plan(jnp.int32(length), Each(shares)), True
+
+    def follow(self, problem: Problem, agent: Agent, plan: Plan, now: Moment) -> Agent:
+        return agent._replace(phase=agent.phase.next(now.round, plan.length, plan.share.rows.pulls))
+
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Report]:
+        phase = agent.phase
+        return agent, Report(Sparse(phase.mean_rewards, phase.pulls > 0), phase.pulls)
+
+    def serve(
+        self, problem: Problem, server: Server, reports: Report, now: Moment
+    ) -> tuple[Server, Array, bool]:
+        features, pulls = _arms(problem)[0], jnp.sum(reports.pulls, axis=0, dtype=float)
+        rewards = jnp.sum(reports.pulls * reports.mean_rewards.rows, axis=0)
+        fit = fit_rows(features, pulls, rewards / jnp.maximum(pulls, 1))
+        active = _survivors(inner(features, fit.estimate), server.number, server.active)
+        server = server._replace(active=active, risk=jnp.maximum(server.risk, fit.risk))
+        return server, fit.estimate, True
+
+    def receive(self, problem: Problem, agent: Agent, estimate: Array, now: Moment) -> Agent:
+        means = inner(_arms(problem)[0], estimate)
+        active = _survivors(means, agent.phase.number, agent.active)
+        leader = jnp.argmax(jnp.where(active, means, -jnp.inf))
+        return Agent(agent.phase._replace(filler=jnp.int32(leader)), active)
+
+    def common(self) -> tuple[str, ...]:
+        return (*super().common(), "active")
 
     def _budget(self, problem: Problem, number: Array) -> Array:
         if self.constant is not None:
@@ -131,3 +157,13 @@ class DELB(PhasedElimination):
             return self.constant * 4**number * problem.dim**2 * log_pulls
         confidence = jnp.log(2 * problem.arms * number * (number + 1)) - jnp.log(self.delta)
         return 4 * problem.dim * (self.noise_std * 2**number) ** 2 * confidence
+
+
+def _arms(problem: Problem) -> tuple[Array, Array]:
+    """Return the features, and the mask of available arms."""
+    assert problem.pool is not None
+    return problem.pool.features[0], problem.pool.available[0]
+
+
+def _survivors(means: Array, number: Array, active: Array) -> Array:
+    return elimination_mask(means, 0.5**number, active)

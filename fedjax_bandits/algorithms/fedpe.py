@@ -1,28 +1,64 @@
 """Fed-PE and Enhanced Fed-PE (Huang, Wu, Yang and Shen 2021)."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits._jax import control
-from fedjax_bandits._jax.linalg import einsum, inner
+from fedjax_bandits._jax.linalg import einsum, inner, matmul
 from fedjax_bandits.components import component, static
 from fedjax_bandits.kernels.federated_design import per_arm_design, shared_design
 from fedjax_bandits.kernels.least_squares import fit_rows
-from fedjax_bandits.parts.phases import Phase, PhasedElimination, new_phase
-from fedjax_bandits.protocols import Problem, Traffic, likeliest_sets
+from fedjax_bandits.parts.phases import Phase, PhasedElimination, Plan, new_phase
+from fedjax_bandits.protocols import (
+    Each,
+    Moment,
+    Problem,
+    Shortcut,
+    Sparse,
+    Traffic,
+    likeliest_sets,
+)
 
 
-class State(NamedTuple):
+class Agent(NamedTuple):
     phase: Phase  # numbered from 0
-    active: Bool[Array, "agents arms"]
-    pooled_means: Float[Array, "agents arms"]  # sum over phases of 2^p times the estimate
-    pooled_variances: Float[Array, "agents arms"]  # of that sum
+    active: Bool[Array, " arms"]
+    pooled_means: Float[Array, " arms"]  # sum over phases of 2^p times the estimate
+    pooled_variances: Float[Array, " arms"]  # of that sum
+
+
+class Server(NamedTuple):
+    number: Int[Array, ""]  # of the phase
+    wanted: Bool[Array, " arms"]  # active for some agent
     risk: Float[Array, ""]
+    planning: Traffic
+
+
+class Report(NamedTuple):
+    estimates: Sparse  # [arms, dim]
+    pulls: Int[Array, " arms"]
+
+
+class Model(NamedTuple):
+    gram: Float[Array, "dim dim"]  # its pseudo-inverse
+    estimate: Float[Array, " dim"]
+
+
+class Answer(NamedTuple):
+    models: Sparse
+    factors: Shortcut  # of their matrices
+
+
+class Arms(NamedTuple):
+    features: Float[Array, "agents arms dim"]
+    available: Bool[Array, "agents arms"]
+    directions: Float[Array, "agents arms dim"]
+    inverse_lengths: Float[Array, "agents arms"]  # 0 for an arm that needs no pulls
 
 
 @component
@@ -44,8 +80,8 @@ class FedPE(PhasedElimination):
     The per-arm form follows the authors' code, except that a dropped arm cannot lead. The shared
     form is not in that code: its design and its use of the same radius are unconfirmed.
 
-    A phase's plan is needed before its first round but is counted in that round, with a two-way
-    handshake, so this is a plain `Algorithm`, not a `Federated` one, and takes no links.
+    The active sets and the counts are counted in the first round of the phase that they plan. They
+    must all arrive, so Fed-PE takes no links.
 
     Args:
         noise_std: The assumed scale of the reward noise.
@@ -68,75 +104,76 @@ class FedPE(PhasedElimination):
         validation.probability("delta", self.delta)
         validation.flag("enhanced", self.enhanced)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        _, active = _own_arms(problem)
-        phase = new_phase(0, 0, problem.arms, active, jnp.argmax(active, axis=1))
-        zeros = jnp.zeros(active.shape)
+    def start(self, problem: Problem, key: PRNGKeyArray) -> tuple[Agent, Server]:
+        available, zeros = _arms(problem).available, jnp.zeros(problem.arms)
         prior = zeros + problem.dim * problem.arms / problem.agents
-        return State(phase, active, zeros, prior, jnp.zeros(()))
+        agent = Agent(_first_phase(available[0]), available[0], zeros, prior)
+        return agent, Server(jnp.int32(0), available.any(axis=0), jnp.zeros(()), Traffic.of())
 
-    def _opening_traffic(self, problem: Problem, state: State) -> Traffic:
-        """Active sets go up, and a count for each of their arms comes down."""
-        planned = state.phase.number > 0
-        sent = (planned * problem.agents, planned * jnp.sum(state.active))
-        return Traffic.of(up=sent, down=sent)
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
+        """Each agent starts with the arms that it has."""
+        state, available = super().init(problem, key), _arms(problem).available
+        agents = state.agents._replace(phase=_first_phase(available), active=available)
+        return state._replace(agents=agents)
 
-    def _close(self, problem: Problem, state: State, round: Array) -> tuple[State, Traffic]:
-        phase, (features, available) = state.phase, _own_arms(problem)
-        lengths = jnp.linalg.norm(features, axis=-1)
-        # A zero vector pays nothing for sure: it has no direction, and needs no pulls.
-        informative = available & (lengths > 0)
-        inverse_lengths = jnp.where(informative, 1 / lengths, 0)
-        directions = features * inverse_lengths[..., None]
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Report]:
+        arms, phase = _arms(problem), agent.phase
+        lengths = phase.mean_rewards * arms.inverse_lengths[now.agent]
+        estimates = lengths[:, None] * arms.directions[now.agent]
+        return agent, Report(Sparse(estimates, phase.pulls > 0), phase.pulls)
 
-        rewards = phase.reward_sums / jnp.maximum(phase.pulls, 1)
-        data = (directions, phase.pulls, rewards * inverse_lengths)
+    def serve(
+        self, problem: Problem, server: Server, reports: Report, now: Moment
+    ) -> tuple[Server, Answer, bool]:
+        directions, wanted = _arms(problem).directions, server.wanted
+        data = (directions, reports.pulls, inner(directions, reports.estimates.rows))
         if problem.models == 1:
             data = jax.tree.map(lambda part: part.reshape(-1, 1, *part.shape[2:]), data)
+            wanted = jnp.ones(1, bool)
         fits = jax.vmap(fit_rows, 1)(*data)
-        factors = jnp.broadcast_to(fits.factor, (problem.arms, *fits.factor.shape[1:]))
-        whitened = einsum("iad,ade->iae", features, factors) * jnp.max(inverse_lengths)
+        models = Sparse(Model(matmul(fits.factor, fits.factor.mT), fits.estimate), wanted)
+        server = server._replace(risk=jnp.maximum(server.risk, jnp.max(fits.risk)))
+        return server, Answer(models, Shortcut(fits.factor)), True
 
-        models_sent = 1 if problem.models == 1 else jnp.sum(state.active.any(axis=0))
-        traffic = Traffic.of(
-            up=(problem.agents, problem.dim * jnp.sum(phase.pulls > 0)),
-            down=(
-                problem.agents,
-                problem.agents * models_sent * (problem.gram_scalars + problem.dim),
-            ),
-        )
-        state, leaders = self._eliminate(
-            problem, state, inner(features, fits.estimate), inner(whitened, whitened)
-        )
-
-        solve = shared_design if problem.models == 1 else per_arm_design
-        budget = 2 << phase.number
-        design = solve(directions, state.active & informative)
-        pulls = jnp.ceil(budget * design - 1e-9)
-        following = new_phase(phase.number + 1, round, budget + problem.arms, pulls, leaders)
-        risk = jnp.where(jnp.isfinite(design).all(), jnp.max(fits.risk), jnp.nan)
-        return state._replace(phase=following, risk=jnp.maximum(state.risk, risk)), traffic
-
-    def _eliminate(
-        self, problem: Problem, state: State, means: Array, variances: Array
-    ) -> tuple[State, Array]:
-        """Return the state with fewer active arms, and each agent's leader."""
+    def receive(self, problem: Problem, agent: Agent, answer: Answer, now: Moment) -> Agent:
+        arms, factors = _arms(problem), answer.factors.value
+        features = arms.features[now.agent]
+        factors = jnp.broadcast_to(factors, (problem.arms, *factors.shape[1:]))
+        whitened = einsum("ad,ade->ae", features, factors) * jnp.max(arms.inverse_lengths)
+        means, variances = inner(features, answer.models.rows.estimate), inner(whitened, whitened)
         if self.enhanced:
-            weight = 2.0**state.phase.number
-            state = state._replace(
-                pooled_means=state.pooled_means + weight * means,
-                pooled_variances=state.pooled_variances + weight**2 * variances,
+            weight = 2.0**agent.phase.number
+            agent = agent._replace(
+                pooled_means=agent.pooled_means + weight * means,
+                pooled_variances=agent.pooled_variances + weight**2 * variances,
             )
-            means = state.pooled_means / (2 * weight - 1)
-            variances = state.pooled_variances / (2 * weight - 1) ** 2
-            events = problem.agents**3 * problem.arms / problem.dim * state.pooled_variances
+            means = agent.pooled_means / (2 * weight - 1)
+            variances = agent.pooled_variances / (2 * weight - 1) ** 2
+            events = problem.agents**3 * problem.arms / problem.dim * agent.pooled_variances
             squared_radius = jnp.log(events) - 2 * jnp.log(self.delta)
         else:
             squared_radius = self._squared_radius(problem)
         widths = self.noise_std * jnp.sqrt(squared_radius * variances)
-        leaders = jnp.argmax(jnp.where(state.active, means, -jnp.inf), axis=1)
-        floor = jnp.take_along_axis(means - widths, leaders[:, None], axis=1)
-        return state._replace(active=state.active & (means + widths >= floor)), leaders
+        leader = jnp.int32(jnp.argmax(jnp.where(agent.active, means, -jnp.inf)))
+        active = agent.active & (means + widths >= (means - widths)[leader])
+        return agent._replace(phase=agent.phase._replace(filler=leader), active=active)
+
+    def ask(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Sparse]:
+        return agent, Sparse(jnp.arange(problem.arms, dtype=float), agent.active)
+
+    def plan(
+        self, problem: Problem, server: Server, asked: Sparse, now: Moment
+    ) -> tuple[Server, Plan, bool]:
+        arms, active, budget = _arms(problem), asked.carried, 2 << server.number
+        solve = shared_design if problem.models == 1 else per_arm_design
+        design = solve(arms.directions, active & (arms.inverse_lengths > 0))
+        shares = Sparse(jnp.ceil(budget * design - 1e-9), active)
+        risk = jnp.where(jnp.isfinite(design).all(), server.risk, jnp.nan)
+        server = server._replace(number=server.number + 1, wanted=active.any(axis=0), risk=risk)
+        return server, Plan(budget + problem.arms, Each(shares)), True
+
+    def follow(self, problem: Problem, agent: Agent, plan: Plan, now: Moment) -> Agent:
+        return agent._replace(phase=agent.phase.next(now.round, plan.length, plan.share.rows))
 
     def _squared_radius(self, problem: Problem) -> Array:
         """Take the smaller of a union bound over agents and a bound on the whole ellipsoid."""
@@ -153,8 +190,15 @@ class FedPE(PhasedElimination):
         return jnp.minimum(base + 2 * math.log(2 * problem.agents), ellipsoid(tenths))
 
 
-def _own_arms(problem: Problem) -> tuple[Array, Array]:
-    """Return each agent's features and its mask of available arms."""
+def _arms(problem: Problem) -> Arms:
     assert problem.pool is not None
     sets = likeliest_sets(problem.pool)
-    return problem.pool.features[sets], problem.pool.available[sets]
+    features, available = problem.pool.features[sets], problem.pool.available[sets]
+    lengths = jnp.linalg.norm(features, axis=-1)
+    # A zero vector pays nothing for sure: it has no direction, and needs no pulls.
+    inverse_lengths = jnp.where(available & (lengths > 0), 1 / lengths, 0)
+    return Arms(features, available, features * inverse_lengths[..., None], inverse_lengths)
+
+
+def _first_phase(available: Array) -> Phase:
+    return new_phase(0, 0, available.shape[-1], available, jnp.argmax(available, axis=-1))

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from fedjax_bandits._jax.stacks import stack, take
-from fedjax_bandits.algorithms import async_linucb
+from fedjax_bandits.algorithms import async_linucb, async_linucb_am, delb, fedpe
 from fedjax_bandits.parts import batch_elimination
 from fedjax_bandits.protocols.agents import State
 
@@ -26,6 +26,10 @@ def _widened(state: Any) -> Any:
     if isinstance(agents, async_linucb.Agent):
         owed, lag = state.server.accounts
         return state._replace(agents=_with(agents, lag=lag, missing=owed.pulls))
+    if isinstance(agents, async_linucb_am.Agent):
+        return _with(state, federation=_widened(state._replace(agents=agents.member)))
+    if isinstance(agents, delb.Agent | fedpe.Agent):
+        return _with(state, **agents._asdict(), risk=state.server.risk)
     if isinstance(agents, batch_elimination.Agent):
         agree = agents.finished.ndim == 0
         clock = {name: getattr(agents, name) for name in ("finished", "batch", "key")}

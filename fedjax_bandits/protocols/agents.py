@@ -36,7 +36,16 @@ def axes_of(algorithm: Any, problem: Problem, agents: Any) -> Any:
     """Return the axes for `vmap` over the agents: None for each field that is kept only once."""
     if not (algorithm.simultaneous and problem.reliable and (common := algorithm.common())):
         return 0
-    return type(agents)(*(None if name in common else 0 for name in agents._fields))
+    return _axes_below("", agents, common)
+
+
+def _axes_below(path: str, part: Any, common: tuple[str, ...]) -> Any:
+    if path.removesuffix(".") in common:
+        return None
+    if not any(name.startswith(path) for name in common):
+        return 0
+    fields = part._asdict().items()
+    return type(part)(*(_axes_below(f"{path}{name}.", own, common) for name, own in fields))
 
 
 def on_own(function: Callable[..., Any], axes: Any, *agents: Any) -> Any:

@@ -80,7 +80,7 @@ class Exchange:
         now = dataclasses.replace(
             now, joined=self.algorithm.roster(self.problem, flow.state.agents)
         )
-        server, answer, to = self.algorithm.serve(self.problem, old, message, now)
+        server, answer, to = self.method("serve")(self.problem, old, message, now)
         flow = flow._replace(state=flow.state._replace(server=typed_like(old, server)))
         if to is sender and not self.algorithm.simultaneous:
             return self._answer(flow, answer, to)
@@ -119,6 +119,9 @@ class Exchange:
         traffic = with_sent(flow.traffic, "peer", count, count * scalars, bits)
         mix = functools.partial(einsum, "ij,j...->i...", jnp.asarray(neighbours.mixing, float))
         return flow._replace(traffic=traffic), jax.tree.map(mix, messages)
+
+    def method(self, step: str) -> Callable[..., Any]:
+        return getattr(self.algorithm, step)
 
     def size_of(self, message: Any) -> tuple[Any, Any]:
         return size_of(message, self.problem.triangular)
@@ -188,7 +191,7 @@ class Exchange:
     def _step(self, name: str, *answer: Any) -> Callable[[Any, Array], tuple[Any, Any]]:
         def step(old: Any, agent: Array) -> tuple[Any, Any]:
             own, now = addressed_to(agent, answer), self._moment(name, agent)
-            returned = getattr(self.algorithm, name)(self.problem, old, *own, now)
+            returned = self.method(name)(self.problem, old, *own, now)
             new, result = (returned, None) if answer else returned
             return typed_like(old, new), result
 

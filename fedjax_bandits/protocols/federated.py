@@ -104,7 +104,7 @@ class Federated(Algorithm):
         """Name the fields in which `simultaneous` agents agree, if `serve` answers them all.
 
         Over perfect links these are stored and worked out once. JAX raises an error if one comes
-        to depend on an agent's own data.
+        to depend on an agent's own data. A field within a field is named as `"phase.length"`.
         """
         return ()
 

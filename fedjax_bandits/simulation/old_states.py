@@ -18,6 +18,8 @@ def renewed_state(arrays: Arrays, rounds: int, algorithm: Any) -> Arrays:
     batches = functools.partial(_batch_elimination, rounds=rounds, algorithm=algorithm)
     for marks, renew in (
         (("agents.missing", "agents.lag", "server.longest_upload"), _async_linucb),
+        (("agents.shared_fit.factor", "federation.server.longest_upload"), _async_linucb_am),
+        (("phase.rounds_before", "phase.filler", "active", "risk"), _phases),
         (("agents.current.factor", "agents.synced_pulls"), _linucb),
         (("synced_round", "agents.models.factor", "server.longest_upload"), _dislinucb),
         (("noise.floor", "trees.released"), _noisy_sync),
@@ -58,6 +60,32 @@ def _sums_in(old: Arrays, owner: str) -> tuple[np.ndarray, np.ndarray]:
     inverse = np.linalg.pinv(np.nan_to_num(factor, posinf=0, neginf=0))
     matrix = inverse.mT @ inverse
     return matrix, np.matvec(matrix, np.nan_to_num(estimate, posinf=0, neginf=0))
+
+
+def _async_linucb_am(old: Arrays) -> Arrays:
+    return _moved(_moved(old, "agents.member", "federation.agents"), "server", "federation.server")
+
+
+def _phases(old: Arrays) -> Arrays:
+    """What the last plan took to send follows from the plan."""
+    runs, agents = old["phase.filler"].shape
+    number, active = old["phase.number"], old["active"]
+    if "pooled_means" in old:  # Fed-PE
+        ways = (number > 0)[:, None] * np.array([1, 1, 0])
+        scalars, server = active.sum(axis=(1, 2)), {"wanted": active.any(axis=1)}
+    else:
+        ways = np.tile([0, 1, 0], (runs, 1))
+        pulls = np.diff(old["phase.ends"], prepend=0)
+        scalars, server = 2 * (pulls > 0).sum(axis=(1, 2)), {"active": active}
+    server |= {
+        "number": number,
+        "risk": old["risk"],
+        "planning.messages": np.int32(ways * agents),
+        "planning.scalars": np.int32(ways * scalars[:, None]),
+        "planning.bits_per_scalar": np.full((runs, 3), 32, old["risk"].dtype),
+    }
+    own = {f"agents.{path}": rows for path, rows in old.items() if path != "risk"}
+    return own | {f"server.{path}": rows for path, rows in server.items()}
 
 
 def _dislinucb(old: Arrays) -> Arrays:
