@@ -18,14 +18,17 @@ from jax.lax import optimization_barrier
 
 Tree = TypeVar("Tree")
 
+# Later versions fail on a marked call that scatters, and join more loops by themselves.
 SUPPORTED = jax.__version_info__ < (0, 11)
 # The older code generator compiles twice as fast, and is the one that joins a loop.
 QUICK_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-FUSING_OPTIONS: dict[str, Any] = QUICK_OPTIONS | {
-    "xla_cpu_experimental_ynn_fusion_type": "",  # a library call cannot be joined
+# Work that is shared among threads cannot be joined, and in a small round sharing only costs.
+UNSHARED_OPTIONS: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # nor can work shared among threads
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+_NO_LIBRARY_CALLS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+FUSING_OPTIONS: dict[str, Any] = QUICK_OPTIONS | UNSHARED_OPTIONS | _NO_LIBRARY_CALLS
 # AVX-512 gains on long rows, and loses on the short loops of a small round.
 WIDE_OPTIONS: dict[str, Any] = FUSING_OPTIONS | {"xla_cpu_prefer_vector_width": 512}
 

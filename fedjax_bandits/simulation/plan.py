@@ -220,6 +220,17 @@ class Plan:
     def _code(self) -> str:
         return code_of(self._algorithm, *self.context.setting[:2])
 
+    @property
+    def _options(self) -> dict[str, Any]:
+        if not self.context.devices.on_cpu:
+            return {}
+        dim = self.context.job.problem.dim
+        if self.lanes is not None or dim > _FUSED_DIM or is_debugging():
+            return fusing.QUICK_OPTIONS if fusing.SUPPORTED else {}
+        if not fusing.SUPPORTED:
+            return fusing.UNSHARED_OPTIONS
+        return fusing.WIDE_OPTIONS if dim >= _WIDE_DIM else fusing.FUSING_OPTIONS
+
     def _trace_own(
         self, function: Any, shared: Any, *own: Any, more_code: str = "", **statics: Any
     ) -> Compiled:
@@ -230,12 +241,7 @@ class Plan:
         return self.context.compiler.trace_for_any_horizon(program, shared, *own)
 
     def _program(self, function: Any, *parts: Any) -> programs.Program:
-        devices, options = self.context.devices, {}
-        if devices.on_cpu and fusing.SUPPORTED:
-            dim = self.context.job.problem.dim
-            options = fusing.WIDE_OPTIONS if dim >= _WIDE_DIM else fusing.FUSING_OPTIONS
-            if self.lanes is not None or dim > _FUSED_DIM or is_debugging():
-                options = fusing.QUICK_OPTIONS
+        devices, options = self.context.devices, self._options
         mesh = devices.mesh if self.lanes else None
         batched = self.lanes is not None
         return programs.Program(function, (), code_of(*parts), batched, mesh, (*options.items(),))
