@@ -1,4 +1,4 @@
-"""Loading large data. Each load has a fresh process, and is timed after its imports."""
+"""Loading large data. Each load has a fresh process, and is timed twice after its imports."""
 
 import importlib
 import json
@@ -30,7 +30,8 @@ def large_table(bench: Bench) -> Iterator[tuple[str, float]]:
     frame = pd.DataFrame(rng.normal(size=(rows, 20)).round(6)).add_prefix("x")
     frame.assign(y=rng.choice(list("abc"), rows)).to_csv(folder / "table.csv", index=False)
     for name in ("pandas", "from_file"):
-        yield name, _in_new_process(bench, name, folder)[0]
+        _, first, again = _in_new_process(bench, name, folder)
+        yield from {name: first, f"{name} again": again}.items()
 
 
 @recorded
@@ -45,8 +46,8 @@ def many_events(bench: Bench) -> Iterator[tuple[str, float]]:
             for _ in range(50 if bench.quick else count)
         )
         (folder / "events").write_text("".join(events))
-        seconds, megabytes = _in_new_process(bench, "events", folder)
-        yield name, seconds
+        megabytes, _, once_compiled = _in_new_process(bench, "events", folder)
+        yield name, once_compiled
     yield "megabytes", megabytes
 
 
@@ -70,13 +71,11 @@ def _load(name: str, folder: Path) -> float:
         "events": play_events,
     }
     importlib.import_module("duckdb")
-    if name == "events":
-        play_events()
     began = time.perf_counter()
     loads[name]()
     return time.perf_counter() - began
 
 
 if __name__ == "__main__":
-    seconds = _load(sys.argv[1], Path(sys.argv[2]))
-    print([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3])
+    seconds = [_load(sys.argv[1], Path(sys.argv[2])) for _ in range(2)]
+    print([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3, *seconds])

@@ -147,6 +147,11 @@ TARGETS = [
         at_most=3,
     ),
     Target(
+        "Loading a table of 99 MB again: time against pandas",
+        f.wait_ratio(large_table, "from_file again", "pandas again"),
+        at_most=3,
+    ),
+    Target(
         "Loading and playing events: time of 100,000 against 25,000",
         f.wait_ratio(many_events, "100,000", "25,000"),
         at_most=4.4,

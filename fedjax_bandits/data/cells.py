@@ -15,12 +15,15 @@ from fedjax_bandits.data import columns
 from fedjax_bandits.data.columns import Column
 
 _FIRST_ROWS = 200  # stay as written, since the header is among them
+_LINES_AT_ONCE = 4096  # few enough to stay in the cache
+_LOOSE = ("_", "+-")  # DuckDB takes 1_000 and +-1 for numbers
 
 
 class Source:
     """A table in DuckDB. A column may be read again for as long as this lives."""
 
     relation: Any
+    _loose: tuple[str, ...] = _LOOSE  # those that a cell may hold
 
     def __init__(self) -> None:
         import duckdb
@@ -34,6 +37,16 @@ class Source:
         weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
         copy.write_bytes(content)
         return str(copy)
+
+    def copy_of_lines(self, lines: list[str]) -> str:
+        """As `copy_of`. It notes what no cell holds, since searching each cell is slow."""
+        copy, found = self.copy_of(b""), set()
+        with open(copy, "w", encoding="utf-8", newline="") as file:
+            for first in range(0, len(lines), _LINES_AT_ONCE):
+                file.write(chunk := "\n".join(lines[first : first + _LINES_AT_ONCE]) + "\n")
+                found |= {mark for mark in _LOOSE if mark[0] in chunk}
+        self._loose = tuple(sorted(found))
+        return copy
 
     def columns(self, relation: Any, decimal: str) -> list[Column]:
         """Return the columns of a relation, whatever their types, as if they had been text."""
@@ -54,7 +67,7 @@ class Source:
         """One pass parses the columns that start with numbers, and fetches the others' texts."""
         is_number = columns.NUMBER[decimal].fullmatch
         wanted = {
-            text: _as_number(text, decimal)
+            text: _as_number(text, decimal, self._loose)
             if np.mean([bool(is_number(cell.strip())) for cell in cells]) >= 0.5
             else text
             for text, cells in first.items()
@@ -64,7 +77,7 @@ class Source:
         return [
             columns.of_cells(values)
             if wanted[text] == text
-            else _parsed_column(values, first[text], odd.get(text, ()), self._reader(text))
+            else _parsed_column(values, first[text], odd.get(text), self._reader(text))
             for text, values in found.items()
         ]
 
@@ -88,22 +101,28 @@ def _select(relation: Any, expressions: list[str]) -> list[np.ndarray]:
     return list(relation.project(named).fetchnumpy().values())
 
 
-def _as_number(text: str, decimal: str) -> str:
-    """DuckDB also takes 1_000, inf and nan for numbers. Those are left for `Column` to judge."""
-    text = text if decimal == "." else f"translate({text}, ',.', '._')"
-    number = f"coalesce(TRY_CAST({text} AS DOUBLE), 'nan')"
-    return f"if(contains({text}, '_') OR contains({text}, '+-'), 'nan', {number})"
+def _as_number(text: str, decimal: str, loose: tuple[str, ...]) -> str:
+    """Give NULL for an empty cell, and no finite number for one that `Column` must judge."""
+    if decimal != ".":
+        text, loose = f"translate({text}, ',.', '._')", _LOOSE
+    number = f"coalesce(TRY_CAST({text} AS DOUBLE), if({text} = '', NULL, 'nan'::DOUBLE))"
+    is_loose = " OR ".join(f"contains({text}, '{mark}')" for mark in loose)
+    return f"if({is_loose}, 'nan', {number})" if loose else number
 
 
 def _has_odd_cells(values: np.ndarray) -> bool:
-    return values.dtype == float and not np.isfinite(values[_FIRST_ROWS + 1 :]).all()
+    """Empty cells do not count: their text is known without a second pass."""
+    later = values[_FIRST_ROWS + 1 :]
+    return values.dtype == float and not np.isfinite(np.ma.filled(later, 0)).all()
 
 
 def _parsed_column(
     parsed: np.ndarray, first: np.ndarray, odd: Any, written: Callable[[], Column]
 ) -> Column:
+    parsed = np.ma.filled(parsed, np.nan)
     unparsed = np.flatnonzero(~np.isfinite(parsed))
     later = unparsed[unparsed >= len(first)]
+    odd = [""] * len(unparsed) if odd is None else odd
     shown = np.array([*first, columns.STAND_IN, *odd[len(unparsed) - len(later) :]], object)
     column = columns.of_cells(shown)
     codes = np.full(len(parsed), column.codes[len(first)])

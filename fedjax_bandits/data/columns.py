@@ -60,7 +60,7 @@ class Column:
         """Return the column of only those rows, which messages still name as before."""
         import pandas as pd
 
-        codes, used = pd.factorize(self.codes[rows])
+        codes, used = pd.factorize(self.codes[rows], size_hint=len(self.texts))
         size, written, place = len(self.codes), self.written, self.place
         return dataclasses.replace(
             self,

@@ -39,7 +39,7 @@ def read_delimited(text: Text, separator: str | None, decimal: str) -> Grid:
     comments = _count_comments(text, separators)
     text = text[comments:]
     source, options = cells.Source(), _TEXT_ONLY | {"sep": separator}
-    copy = source.copy_of("\n".join([*text.lines, ""]).encode())
+    copy = source.copy_of_lines(text.lines)
     try:
         found = source.columns(source.database.read_csv(copy, **options), decimal)
     except duckdb.Error:

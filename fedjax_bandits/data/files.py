@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import io
+import itertools
 import os
 import zlib
 from pathlib import Path
@@ -62,23 +63,24 @@ class File:
 
     def text(self, encoding: str, blank: str | None = None) -> Text:
         """Return the lines that hold more than spaces, or than the characters of `blank`."""
+        stream = io.BytesIO(self.content)
         refusal = NotTextError(
             f"{self.name} is not {encoding} text; save it as UTF-8, or name its encoding, as in "
             "encoding='cp1252' or 'utf-16'"
         )
         try:
-            text = io.TextIOWrapper(io.BytesIO(self.content), encoding).read()
+            lines = [line.rstrip("\n") for line in io.TextIOWrapper(stream, encoding)]
         except UnicodeError:
             raise refusal from None
         except (LookupError, TypeError):
             raise ValueError(f"encoding must be a name such as 'utf-8', got {encoding!r}") from None
-        if "\0" in text:
+        if any("\0" in line for line in lines):
             raise refusal
-        lines = text.removeprefix("\ufeff").split("\n")
-        filled = [i for i, line in enumerate(lines) if line.strip(blank)]
-        if not filled:
+        lines[:1] = [first.removeprefix("\ufeff") for first in lines[:1]]
+        filled = list(map(bool, map(str.lstrip, lines, itertools.repeat(blank))))
+        if not any(filled):
             raise ValueError(f"{self.name} is empty")
-        return Text(self.name, [lines[i] for i in filled], np.array(filled) + 1)
+        return Text(self.name, list(itertools.compress(lines, filled)), np.flatnonzero(filled) + 1)
 
 
 def check_bytes(name: str, size: int, verb: str = "has") -> None:

@@ -169,6 +169,22 @@ def test_numbers_parsed_in_bulk_are_read_as_in_a_short_table(write, cell, decima
     assert outcome(300) == outcome(3)
 
 
+@pytest.mark.parametrize("marker", ["", "?"])
+def test_gaps_far_down_a_table_are_where_pandas_finds_them(tmp_path, marker):
+    rng, path = np.random.default_rng(0), tmp_path / "t.csv"
+    cells = rng.integers(9, size=(9000, 3)).astype(str).astype(object)
+    cells[rng.random(cells.shape) < 0.01], cells[8000, 1] = "", marker
+    pd.DataFrame(cells, columns=[*"aby"]).to_csv(path, index=False)
+    whole = pd.read_csv(path, na_values="?").dropna()
+    assert read(path, missing="drop") == (whole[["a", "b"]].values.tolist(), [*whole["y"]])
+
+
+@pytest.mark.parametrize("cell", ["1_0", "+-1"])
+def test_a_spoilt_number_is_found_in_the_last_of_many_lines(write, cell):
+    with pytest.raises(ValueError, match=r"line 9002, which is not a number"):
+        read(write("x,y / " + "1,a / " * 9000 + f"{cell},b"))
+
+
 def test_a_long_table_keeps_its_ids_codes_and_gaps(write):
     big = 2**60
     rows = [f"{big + row % 3},{row % 2:02},{row},{row % 2}" for row in range(600)]
