@@ -28,7 +28,7 @@ from fedjax_bandits.engine.totals import (
     read_ledger,
     traffic_curves,
 )
-from fedjax_bandits.engine.turns import first_state, prepared
+from fedjax_bandits.engine.turns import first_state, prepared, turns_a_round
 from fedjax_bandits.engine.world import Counting, draw_seeded, make_world
 from fedjax_bandits.fingerprints import code_of
 from fedjax_bandits.protocols import Algorithm, Arrivals, Environment
@@ -135,7 +135,7 @@ def _rollout(
     algorithm = prepared(algorithm)
     world = make_world(env, arrivals, draw_seeded(env, arrivals, key), rounds, None, counting)
     capacity, width = fitted_capacity(world.problem, rounds), world.problem.width
-    window, turns = min(capacity, len(record)), 1 if algorithm.simultaneous else width
+    window, turns = min(capacity, len(record)), turns_a_round(algorithm, width)
     padded = jnp.pad(record, (0, window + 1), constant_values=NEVER)
     stretches = rounds * width >= _FEWEST_PULLS_TO_STRETCH
     stretches = stretches and stretch_turns(algorithm, world.problem, capacity) > 0

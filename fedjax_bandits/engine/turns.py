@@ -54,11 +54,15 @@ def first_state(algorithm: Algorithm, world: World) -> Any:
     return jax.tree.map(strongly_typed, algorithm.init(world.problem, world.keys.algorithm))
 
 
+def turns_a_round(algorithm: Algorithm, width: int) -> int:
+    """Count a round's calls of `choose`, if it has `width` slots."""
+    return 1 if algorithm.simultaneous else width
+
+
 def as_turns(algorithm: Algorithm, slots: Slots) -> tuple[Slots, int]:
-    """Give a leg's slots one row for each call of `choose`. Also count the turns in a round."""
-    if algorithm.simultaneous:
-        return slots, 1
-    return jax.tree.map(jnp.ravel, slots), slots.agent.shape[1]
+    """Give a leg's slots one row for each turn. Also count the turns in a round."""
+    rows = slots if algorithm.simultaneous else jax.tree.map(jnp.ravel, slots)
+    return rows, turns_a_round(algorithm, slots.agent.shape[1])
 
 
 def nothing_played(

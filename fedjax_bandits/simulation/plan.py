@@ -17,6 +17,7 @@ from fedjax_bandits.engine import legs
 from fedjax_bandits.engine.reports import first_standing
 from fedjax_bandits.engine.setting import may_repeat
 from fedjax_bandits.engine.stretches import stretch_turns
+from fedjax_bandits.engine.turns import turns_a_round
 from fedjax_bandits.fingerprints import code_of
 from fedjax_bandits.simulation import memory, programs
 from fedjax_bandits.simulation.compiler import Compiled, Compiler
@@ -66,8 +67,7 @@ class Plan:
 
     @property
     def turns(self) -> int:
-        """The turns in a round."""
-        return 1 if self._algorithm.simultaneous else self.context.job.problem.width
+        return turns_a_round(self._algorithm, self.context.job.problem.width)
 
     @functools.cached_property
     def seed_world(self) -> Compiled:
