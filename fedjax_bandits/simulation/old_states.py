@@ -70,6 +70,7 @@ def _phases(old: Arrays) -> Arrays:
     """What the last plan took to send follows from the plan."""
     runs, agents = old["phase.filler"].shape
     number, active = old["phase.number"], old["active"]
+    server: dict[str, Any]
     if "pooled_means" in old:  # Fed-PE
         ways = (number > 0)[:, None] * np.array([1, 1, 0])
         scalars, server = active.sum(axis=(1, 2)), {"wanted": active.any(axis=1)}

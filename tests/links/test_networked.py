@@ -49,6 +49,23 @@ def test_links_that_do_nothing_change_nothing_with_a_model_for_each_arm(algorith
     assert_alike(result, "bare", "idle")
 
 
+@pytest.mark.slow
+def test_the_shared_part_of_a_split_model_crosses_links():
+    env = fb.envs.PartlyShared(dim=5, arms=4, shared_dim=2)
+    split, idle = fb.AsyncLinUCBAM(2, gamma_up=1.2), chain(Lossy(0), Delayed(0))
+    entries = {
+        "bare": split,
+        "idle": fb.Networked(split, up=idle, down=idle),
+        "deaf": fb.Networked(split, up=idle, down=chain(Lossy(1), Delayed(0))),
+        "alone": fb.AsyncLinUCBAM(2, gamma_up=np.inf),
+    }
+    result = run(entries, env)
+    assert_alike(result, "bare", "idle")
+    regret = result["regret"].isel(round=-1)
+    np.testing.assert_allclose(*regret.sel(algorithm=["deaf", "alone"]), rtol=1e-9)
+    assert not np.allclose(*regret.sel(algorithm=["bare", "alone"]))
+
+
 def test_perfect_links_compile_to_the_bare_program():
     def program(algorithm):
         play = lambda key: fb.rollout(algorithm, ENV, FEW, key, rounds=2000).regret  # noqa: E731
@@ -171,6 +188,12 @@ class OwnExchange(fb.FedLinUCB):
         return super().communicate(problem, state, pull)
 
 
+@fb.component
+class AllAtOnce(fb.UniformRandom):
+    simultaneous = True
+    refuses_link = fb.Algorithm.refuses_link
+
+
 @pytest.mark.parametrize(
     ("algorithm", "links", "reason"),
     [
@@ -178,6 +201,7 @@ class OwnExchange(fb.FedLinUCB):
         (fb.FedLinUCB(), {"peer": SLOW}, "talk only to the server"),
         (fb.DecBELUCB(), {"down": SLOW}, "no server"),
         (fb.DisBELUCB(), {"reward": SLOW}, "every reward of a batch"),
+        (AllAtOnce(), {"reward": SLOW}, "each round's rewards together"),
         (fb.DELB(), {"reward": SLOW}, "every reward of a phase"),
         (fb.FedPE(), {"down": SLOW}, "its share of the plan"),
         (fb.PrivateFedLinUCB(), {"up": SLOW}, "whole trees"),

@@ -12,6 +12,8 @@ import pytest
 import xarray as xr
 
 import fedjax_bandits as fb
+from fedjax_bandits.simulation.old_states import renewed_state
+from fedjax_bandits.simulation.work import by_path
 from tests.release1.compare import assert_same_runs, is_of_this_jax
 from tests.release1.jobs import JOBS, SIZES
 
@@ -103,3 +105,23 @@ def test_paths_into_a_state_still_lead_to_its_arrays(name):
         for path in (path for path in arrays if path.startswith(prefix)):
             leaf = functools.reduce(getattr, path.removeprefix(prefix).split("."), state)
             assert arrays[path].shape[arrays[path].ndim - leaf.ndim :] == leaf.shape, path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("label", ["DELB", "FedPE"])
+def test_a_migration_works_out_all_that_release_1_did_not_keep_of_a_phase(label):
+    algorithms, env, arrivals = JOBS["one_fixed_set"]()
+    prefix = f"2/networks.{list(algorithms).index(label)}."
+    paths = [p.removeprefix(prefix) for p in stored_arrays("one_fixed_set") if prefix in p]
+    run = functools.partial(fb.rollout, algorithms[label], env, arrivals, rounds=SIZES["rounds"])
+    state = jax.vmap(run)(jax.random.split(jax.random.key(0), 4)).state
+    old = {
+        path: np.asarray(functools.reduce(getattr, path.split(".")[1:], state))
+        for path in paths
+        if path.startswith("state.")
+    }
+    migrated = renewed_state(old, SIZES["rounds"], algorithms[label])
+    today = by_path({"state": {"agents": state.agents, "server": state.server}})
+    assert today["state.server.planning.scalars"].any()
+    for path in today:
+        np.testing.assert_array_equal(migrated[path], today[path], path)
