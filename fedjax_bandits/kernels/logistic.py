@@ -16,7 +16,7 @@ from fedjax_bandits._jax.fusing import fused
 from fedjax_bandits._jax.linalg import UNROLLED, inner, inverse_factor, matmul, once
 from fedjax_bandits._jax.stacks import put, take
 
-_BLOCK = 64
+_BLOCK = 128  # a CPU would copy a shorter row one number at a time
 _MOST_STEPS = _MOST_HALVINGS = 50
 # The loss's third derivative is at most its second. So a Newton step that moves no x' theta by
 # more than this lowers the loss, which then need not be worked out.
@@ -57,7 +57,10 @@ def logistic_gradient(
     """Return the gradient of the loss."""
 
     def of_block(features: Array, rewards: Array) -> Array:
-        return features * once(lambda: jax.nn.sigmoid(_predictions(features, theta)) - rewards)
+        # The sigmoid in three short loops, whose steps overlap in the processor.
+        predictions = once(lambda: _predictions(features, theta))
+        odds_against = once(lambda: jnp.exp(-predictions))
+        return features * once(lambda: 1 / (1 + odds_against) - rewards)
 
     by_place = fused(lambda: _sum_over(history, of_block, jnp.zeros_like(history.features[0])))
     return by_place.sum(axis=1) + ridge * theta
