@@ -55,8 +55,8 @@ class Ratings(Environment):
         history: The share of each user's ratings that is history, rounded down.
         seed: Fixes the split and the factorisation, which all the runs share.
         protocol: `"personal"` is as above. With `"shared"`, an arm describes the user too, as
-            (1, user's bias + item's bias, user's factors * item's factors), and agents serve
-            many users: each seed deals them all out, and a pull draws one of the agent's.
+            (1, user's bias + item's bias, user's factors * item's factors), and fewer agents still
+            serve all users: each seed deals them out, and a pull draws one of the agent's.
         missing: `"drop"` leaves out the rows with no user, item or rating.
         gap: A rating that means none, such as 99. Its rows are left out.
         repeats: Keep the `"last"` or the `"mean"` rating of a pair that is rated more than once.
@@ -177,10 +177,9 @@ class Ratings(Environment):
 
     def init(self, key: PRNGKeyArray, agents: int) -> Int32[Array, "*places agents"]:
         users = jnp.arange(self.agents, dtype=jnp.int32)
-        if self.protocol == "personal" and agents == self.agents:
-            return users
-        with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
-            users = jax.random.permutation(key, users)
+        if agents < self.agents:
+            with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
+                users = jax.random.permutation(key, users)
         if self.protocol == "personal":
             return users[:agents]
         return jnp.pad(users, (0, -self.agents % agents)).reshape(-1, agents)

@@ -227,6 +227,15 @@ def test_features_keep_their_values_without_a_cpu_backend(monkeypatch):
     np.testing.assert_allclose(env.item_features[:3], by_optax_in_32_bits, atol=1e-6)
 
 
+@pytest.mark.parametrize("protocol", ["personal", "shared"])
+def test_with_an_agent_for_each_user_agent_i_is_user_i(protocol):
+    users, items = np.divmod(np.arange(7 * 6), 6)
+    env = Ratings(users, items, users, arms=2, dim=4, protocol=protocol)
+    key, agents = jax.random.key(3), np.arange(7)
+    draws = env.draw_many(env.init(key, 7), key, agents, agents)
+    np.testing.assert_array_equal(draws.rewards[:, 0], agents)
+
+
 def test_shared_arms_describe_the_user_and_agents_serve_all_users():
     users, items = np.divmod(np.arange(7 * 6), 6)
     # Each rating tells its user and item.
