@@ -13,6 +13,7 @@ import pydantic
 import fedjax_bandits as fb
 from fedjax_bandits import validation
 from fedjax_bandits.engine.setting import check_setting
+from fedjax_bandits.engine.turns import turns_a_round
 from fedjax_bandits.experiments import parts
 from fedjax_bandits.experiments.imports import import_modules
 from fedjax_bandits.experiments.reproduction import Outputs, Simulate
@@ -240,7 +241,7 @@ def _algorithm(
         size: _common(getattr(x, size) for x in problems) for size in ("agents", "arms", "dim")
     }
     # Where agents act in turn, the papers count each pull as a round.
-    sizes["rounds"] = _common(x.rounds * (1 if cls.simultaneous else x.width) for x in problems)
+    sizes["rounds"] = _common(x.rounds * turns_a_round(cls, x.width) for x in problems)
     builder = dataclasses.replace(builder, sizes=sizes)
     return builder.build(place, table, constructors, "sweep", *_NETWORK)
 
