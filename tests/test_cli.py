@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +13,8 @@ import fedjax_bandits as fb
 from fedjax_bandits import cli
 from fedjax_bandits.experiments import folder
 from fedjax_bandits.experiments.reproduction import Outputs, Reproduction
+from tests.simulation.midway import ROUNDS, stop_midway
+from tests.simulation.stored import rounds_played
 
 STUDY = """
 rounds = 30
@@ -244,19 +245,14 @@ def test_the_command_keeps_its_programs_where_the_user_says(tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_says_how_to_resume_and_the_result_is_the_same():
-    arguments = ["run", "study.toml", "--rounds", "3000000"]
-    # A shell ignores Ctrl-C in its background jobs, and their children inherit that.
-    code = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {MAIN}"
-    command = [sys.executable, "-c", code, *arguments]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        saved = Path("results/.fedjax-bandits")
-        while process.poll() is None and not any(
-            file.stat().st_size > 10_000 for file in saved.glob("*/study.npz")
-        ):
-            time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
-        errors = process.communicate()[1]
-    assert process.returncode == 130
+    def saved():
+        files = Path("results/.fedjax-bandits").glob("*/study.npz")
+        return [rounds for file in files for rounds in rounds_played(file)]
+
+    arguments = ["run", "study.toml", "--rounds", str(ROUNDS)]
+    status, errors = stop_midway(MAIN, arguments, signal.SIGINT, saved)
+    assert status == 130, errors
+    assert 0 < min(saved()) < ROUNDS
     assert "run the same command to resume" in errors
     assert "Traceback" not in errors
     python(MAIN, *arguments)

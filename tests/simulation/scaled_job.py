@@ -1,6 +1,5 @@
 """One job, for tests that need their own process: `scaled_job.py OUT [option=value ...]`."""
 
-import signal
 import sys
 
 import jax
@@ -18,7 +17,6 @@ def simulate(rounds=500, **options):
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     options = dict(argument.split("=") for argument in sys.argv[2:])
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", int(options.pop("devices", 1)))

@@ -16,9 +16,9 @@ import xarray as xr
 import fedjax_bandits as fb
 from tests.release1.compare import assert_same_runs
 from tests.simulation import scaled_job
+from tests.simulation.midway import ROUNDS, stop_midway
 from tests.simulation.stored import manifest_of, rounds_played
 
-LONG = 1_500_000  # rounds: enough to be caught part of the way through
 on_one_device = functools.cache(scaled_job.simulate)
 
 
@@ -59,14 +59,13 @@ def test_two_processes(tmp_path):
 @pytest.mark.parametrize(("stop", "devices"), [(signal.SIGKILL, 1), (signal.SIGINT, 4)])
 def test_a_stopped_run_resumes_to_the_same_result(tmp_path, stop, devices):
     out, checkpoint = tmp_path / "out.nc", tmp_path / "work.npz"
-    process = launch(out, rounds=LONG, checkpoint=checkpoint)
-    while not rounds_played(checkpoint) and process.poll() is None:
-        time.sleep(0.05)
-    process.send_signal(stop)
-    assert process.wait(60) == -stop
-    assert 0 < min(rounds_played(checkpoint)) < LONG
-    assert launch(out, rounds=LONG, checkpoint=checkpoint, devices=devices).wait(600) == 0
-    assert_agrees(out, on_one_device(LONG))
+    code = f"import runpy; runpy.run_path({scaled_job.__file__!r}, run_name='__main__')"
+    arguments = [out, f"rounds={ROUNDS}", f"checkpoint={checkpoint}"]
+    status, errors = stop_midway(code, arguments, stop, lambda: rounds_played(checkpoint))
+    assert status == -stop, errors
+    assert 0 < min(rounds_played(checkpoint)) < ROUNDS
+    assert launch(out, rounds=ROUNDS, checkpoint=checkpoint, devices=devices).wait(600) == 0
+    assert_agrees(out, on_one_device(ROUNDS))
 
 
 def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
