@@ -3,14 +3,21 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fedjax_bandits import arrivals, envs, graphs, kernels, links
+from fedjax_bandits import arrivals, bounds, envs, graphs, kernels, links
 from fedjax_bandits.algorithms.baselines.most_popular import MostPopular
 from fedjax_bandits.algorithms.baselines.uniform_random import UniformRandom
 from fedjax_bandits.algorithms.batched.batch_linucb_dg import BatchLinUCBDG
 from fedjax_bandits.algorithms.batched.decbe_lucb import DecBELUCB
 from fedjax_bandits.algorithms.batched.disbe_lucb import DisBELUCB
+from fedjax_bandits.algorithms.batched.planned_linucb import PlannedLinUCB
+from fedjax_bandits.algorithms.best_arm.falinpe import FALinPE
+from fedjax_bandits.algorithms.best_arm.lingape import LinGapE
 from fedjax_bandits.algorithms.clustered.club import CLUB
 from fedjax_bandits.algorithms.clustered.hetofedbandit import HetoFedBandit
+from fedjax_bandits.algorithms.gossip.dducb import DDUCB
+from fedjax_bandits.algorithms.gossip.dlucb import DLUCB
+from fedjax_bandits.algorithms.gossip.mpucb import MPUCB
+from fedjax_bandits.algorithms.gossip.rc_dlucb import RCDLUCB
 from fedjax_bandits.algorithms.linear.aggregates import GeometricMedian
 from fedjax_bandits.algorithms.linear.async_linucb import AsyncLinUCB
 from fedjax_bandits.algorithms.linear.async_linucb_am import AsyncLinUCBAM
@@ -23,6 +30,8 @@ from fedjax_bandits.algorithms.linear.upload_rules import DeterminantRule, Unsen
 from fedjax_bandits.algorithms.logistic.fedglb_ucb import FedGLBUCB
 from fedjax_bandits.algorithms.logistic.gloc import GLOC
 from fedjax_bandits.algorithms.logistic.ucb_glm import UCBGLM
+from fedjax_bandits.algorithms.nonlinear.diskernelucb import DisKernelUCB
+from fedjax_bandits.algorithms.nonlinear.fourier import Fourier
 from fedjax_bandits.algorithms.phased.delb import DELB
 from fedjax_bandits.algorithms.phased.fedpe import FedPE
 from fedjax_bandits.algorithms.private.feducb import FedUCB
@@ -32,6 +41,7 @@ from fedjax_bandits.algorithms.robust.dlinucb import DLinUCB
 from fedjax_bandits.algorithms.robust.swlinucb import SWLinUCB
 from fedjax_bandits.checking.checker import check_algorithm
 from fedjax_bandits.components import component, declare_built_in, static
+from fedjax_bandits.engine.game import Game
 from fedjax_bandits.engine.rollout import Rollout, rollout
 from fedjax_bandits.interfaces import (
     SERVER,
@@ -60,13 +70,16 @@ from fedjax_bandits.network.federated import Federated
 from fedjax_bandits.network.inbox import Inbox
 from fedjax_bandits.network.networked import Networked
 from fedjax_bandits.network.peer import Peer
+from fedjax_bandits.simulation.random_search import sample
 from fedjax_bandits.simulation.sweeps import sweep
 from fedjax_bandits.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fedjax_bandits.plotting.plots import plot
     from fedjax_bandits.results.estimation import estimate
+    from fedjax_bandits.results.fronts import front
     from fedjax_bandits.results.merging import merge
+    from fedjax_bandits.results.scaling import slope
     from fedjax_bandits.results.statistics import compare, summary
     from fedjax_bandits.results.tables import table
     from fedjax_bandits.results.tuning import best
@@ -83,12 +96,14 @@ _LAZY = {
     "best": "results.tuning",
     "compare": "results.statistics",
     "estimate": "results.estimation",
+    "front": "results.fronts",
     "inspect": "simulation.inspection",
     "load": "storage.result_file",
     "merge": "results.merging",
     "plot": "plotting.plots",
     "save": "storage.result_file",
     "simulate": "simulation.simulate",
+    "slope": "results.scaling",
     "summary": "results.statistics",
     "table": "results.tables",
 }
@@ -96,9 +111,13 @@ _LAZY = {
 __all__ = [
     "CLUB",
     "CWOFUL",
+    "DDUCB",
     "DELB",
+    "DLUCB",
     "GLOC",
+    "MPUCB",
     "OFUL",
+    "RCDLUCB",
     "SERVER",
     "UCBGLM",
     "Algorithm",
@@ -112,19 +131,24 @@ __all__ = [
     "DecisionPool",
     "DeterminantRule",
     "DisBELUCB",
+    "DisKernelUCB",
     "DisLinUCB",
     "Draw",
     "Each",
     "Environment",
+    "FALinPE",
     "FedGLBUCB",
     "FedLinUCB",
     "FedPE",
     "FedUCB",
     "Federated",
+    "Fourier",
+    "Game",
     "GeometricMedian",
     "HetoFedBandit",
     "Inbox",
     "Isolated",
+    "LinGapE",
     "LinUCB",
     "Link",
     "Metric",
@@ -134,6 +158,7 @@ __all__ = [
     "Offer",
     "Parcel",
     "Peer",
+    "PlannedLinUCB",
     "Policy",
     "Post",
     "PrivateFedLinUCB",
@@ -152,11 +177,13 @@ __all__ = [
     "UploadRule",
     "arrivals",
     "best",
+    "bounds",
     "check_algorithm",
     "compare",
     "component",
     "envs",
     "estimate",
+    "front",
     "graphs",
     "inspect",
     "kernels",
@@ -165,8 +192,10 @@ __all__ = [
     "merge",
     "plot",
     "rollout",
+    "sample",
     "save",
     "simulate",
+    "slope",
     "static",
     "summary",
     "sweep",

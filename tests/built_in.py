@@ -3,13 +3,13 @@
 import fedjax_bandits as fb
 from fedjax_bandits.components import BUILT_IN
 
-# The exported algorithms, without the interfaces and the wrapper.
+# The exported algorithms, without the interfaces and the wrappers.
 NAMES = [
     name
     for name in fb.__all__
     if isinstance(getattr(fb, name), type)
     and issubclass(getattr(fb, name), fb.Algorithm)
-    and name not in ("Algorithm", "Federated", "Networked", "Peer")
+    and name not in ("Algorithm", "Federated", "Fourier", "Networked", "Peer")
 ]
 
 

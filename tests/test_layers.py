@@ -11,7 +11,7 @@ LAYERS = [
     ("kernels", "components", "validation"),
     ("interfaces", "data"),
     ("links", "graphs", "arrivals", "storage"),
-    ("envs", "network"),
+    ("envs", "network", "bounds"),
     ("algorithms",),
     ("engine", "results"),
     ("simulation", "plotting"),

@@ -1,9 +1,30 @@
 """Every reproduction, by name."""
 
-from fedjax_bandits.reproductions import amani, beyond_linear, he, networks, table1
+from fedjax_bandits.reproductions import (
+    amani,
+    beliefs,
+    best_arm,
+    beyond_linear,
+    few_scalars,
+    graphs,
+    he,
+    lower_bounds,
+    networks,
+    spectral_gap,
+    table1,
+)
 
-REPRODUCTIONS = {
-    entry.name: entry
-    for module in (he, amani, table1, networks, beyond_linear)
-    for entry in module.REPRODUCTIONS
-}
+_MODULES = (
+    he,
+    amani,
+    table1,
+    few_scalars,
+    beliefs,
+    lower_bounds,
+    spectral_gap,
+    networks,
+    graphs,
+    beyond_linear,
+    best_arm,
+)
+REPRODUCTIONS = {entry.name: entry for module in _MODULES for entry in module.REPRODUCTIONS}

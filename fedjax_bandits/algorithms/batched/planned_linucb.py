@@ -1,0 +1,5 @@
+"""Reserved for `PlannedLinUCB`."""
+
+
+class PlannedLinUCB:
+    """Not built yet."""

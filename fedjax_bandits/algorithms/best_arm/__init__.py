@@ -1,0 +1,1 @@
+"""Algorithms that seek the best arm, and then stop."""

@@ -1,0 +1,5 @@
+"""Reserved for `FALinPE`."""
+
+
+class FALinPE:
+    """Not built yet."""

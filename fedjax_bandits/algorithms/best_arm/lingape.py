@@ -1,0 +1,5 @@
+"""Reserved for `LinGapE`."""
+
+
+class LinGapE:
+    """Not built yet."""

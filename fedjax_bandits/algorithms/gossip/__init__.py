@@ -1,0 +1,1 @@
+"""Algorithms for agents on a graph, with no server."""

@@ -1,0 +1,5 @@
+"""Reserved for `DDUCB`."""
+
+
+class DDUCB:
+    """Not built yet."""

@@ -1,0 +1,5 @@
+"""Reserved for `DLUCB`."""
+
+
+class DLUCB:
+    """Not built yet."""

@@ -1,0 +1,5 @@
+"""Reserved for `MPUCB`."""
+
+
+class MPUCB:
+    """Not built yet."""

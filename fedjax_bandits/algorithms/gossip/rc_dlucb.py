@@ -1,0 +1,5 @@
+"""Reserved for `RCDLUCB`."""
+
+
+class RCDLUCB:
+    """Not built yet."""

@@ -1,0 +1,1 @@
+"""Algorithms for rewards that are not linear in the features."""

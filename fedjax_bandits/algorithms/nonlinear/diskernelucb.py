@@ -1,0 +1,5 @@
+"""Reserved for `DisKernelUCB`."""
+
+
+class DisKernelUCB:
+    """Not built yet."""

@@ -1,0 +1,5 @@
+"""Reserved for `Fourier`."""
+
+
+class Fourier:
+    """Not built yet."""

@@ -1,0 +1,3 @@
+"""Reserved for the bounds."""
+
+__all__: list[str] = []

@@ -1,0 +1,5 @@
+"""Reserved for `Game`."""
+
+
+class Game:
+    """Not built yet."""

@@ -1,0 +1,5 @@
+"""Reserved for `Arms`."""
+
+
+class Arms:
+    """Not built yet."""

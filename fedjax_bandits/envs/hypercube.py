@@ -1,0 +1,5 @@
+"""Reserved for `Hypercube`."""
+
+
+class Hypercube:
+    """Not built yet."""

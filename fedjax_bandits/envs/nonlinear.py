@@ -1,0 +1,5 @@
+"""Reserved for `Nonlinear`."""
+
+
+class Nonlinear:
+    """Not built yet."""

@@ -1,0 +1,3 @@
+"""Reserved for a reproduction."""
+
+REPRODUCTIONS: list = []

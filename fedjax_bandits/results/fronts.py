@@ -1,0 +1,5 @@
+"""Reserved for `front`."""
+
+
+def front() -> None:
+    raise NotImplementedError

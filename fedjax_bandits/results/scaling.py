@@ -1,0 +1,5 @@
+"""Reserved for `slope`."""
+
+
+def slope() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""Reserved for `sample`."""
+
+
+def sample() -> None:
+    raise NotImplementedError
