@@ -12,6 +12,7 @@ from fedjax_bandits.engine.precision import accepts_rounding_risk, dtype_name, u
 from fedjax_bandits.engine.setting import check_setting, recorded_rounds
 from fedjax_bandits.engine.world import Counting
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
+from fedjax_bandits.interfaces.presets import env_for_run
 from fedjax_bandits.simulation import memory
 from fedjax_bandits.simulation.programs import Setting
 from fedjax_bandits.simulation.tracking import MESSAGES, Tracking, named, tracking
@@ -96,7 +97,7 @@ def make_job(
     rounds, asked_dtype, dtype = int(rounds), dtype, dtype_name(dtype)
     (seeds, seed_count), (record, records) = _counted("seeds", seeds), _counted("record", record)
     memory.check_result(len(algorithms), seed_count, min(records, rounds))
-    kept = recorded_rounds(record, rounds)
+    kept, env = recorded_rounds(record, rounds), env_for_run(env, arrivals, rounds)
     with jax.enable_x64(dtype == "float64"):
         places = {f"algorithms[{label!r}]": entry for label, entry in algorithms.items()}
         completed, problem = check_setting(places, env, arrivals, rounds)

@@ -1,6 +1,9 @@
-"""Presets run only on their own sizes, and take NumPy integers however few bits those have."""
+"""Presets follow the problem or refuse other sizes, and take NumPy integers of any width."""
 
+import dataclasses
 import inspect
+import math
+import pickle
 import re
 
 import jax
@@ -9,7 +12,7 @@ import pytest
 
 import fedjax_bandits as fb
 from fedjax_bandits.engine.setting import check_setting
-from fedjax_bandits.interfaces.presets import for_any_size
+from fedjax_bandits.interfaces.presets import env_for_run, for_any_size
 from fedjax_bandits.storage.descriptions import describe
 
 PARTS = [getattr(module, name) for module in (fb, fb.envs) for name in module.__all__]
@@ -76,6 +79,70 @@ def test_a_preset_refuses_each_size_that_is_not_the_problems(kind):
                 with pytest.raises(ValueError, match=f"given {name}={wrong}, but .* has {size} "):
                     played(algorithm)
             played(for_any_size(preset))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in FITTING),
+        (fb.FedLinUCB, {"alpha": 0.5, "noise_std": 2, "agents": 3}),
+        (fb.DisLinUCB, {"delta": 0.5}),
+        (fb.DisBELUCB, {"quantized": True, "gram_samples": 10**6}),
+        (fb.DecBELUCB, {"graph": np.ones((3, 3)) - np.eye(3), "exploration": "g_optimal"}),
+    ],
+)
+def test_a_preset_without_sizes_equals_one_that_is_given_the_problems(kind, options):
+    def same(change):
+        left_out, given = kind.paper(**options), kind.paper(**FITTING[kind] | options)
+        return settings(played(change(left_out), env)) == settings(played(change(given), env))
+
+    def swept(**values):
+        return lambda preset: next(iter(fb.sweep(preset, **values).values()))
+
+    env = fb.envs.Pool(dim=2, arms=4, sets=3, noise_std=0.3)
+    assert same(lambda preset: preset)
+    assert same(lambda preset: pickle.loads(pickle.dumps(fb.Networked(preset))))
+    assert same(swept(ridge=[2]))
+    assert same(swept(beta=[0.5]))
+    assert kind is not fb.DisLinUCB or same(swept(noise_std=[2]))
+
+
+def test_a_preset_without_sizes_checks_the_rest_at_once_and_hides_no_constant():
+    with pytest.raises(ValueError, match="delta must be"):
+        fb.DisBELUCB.paper(delta=2)
+    with pytest.raises(ValueError, match="exploration must be"):
+        fb.DisBELUCB.paper(exploration="none")
+    with pytest.raises(ValueError, match="given agents=4, but the problem has 3"):
+        played(fb.FedLinUCB.paper(agents=4))
+    with pytest.raises(ValueError, match="gram_samples=5 is too few"):
+        played(fb.DisBELUCB.paper(gram_samples=5))
+    with pytest.raises(ValueError, match="got nan"):
+        dataclasses.replace(fb.FedLinUCB.paper(), ridge=2)
+
+
+def test_a_preset_without_sizes_crosses_jit():
+    beta = jax.jit(lambda preset: played(preset).beta)(fb.FedLinUCB.paper())
+    assert beta == pytest.approx(played(fb.FedLinUCB.paper(**FITTING[fb.FedLinUCB])).beta)
+
+
+def test_an_environments_preset_follows_the_run_and_a_swept_dimension():
+    for dim, env in zip(
+        (2, 8), fb.sweep(fb.envs.LowerBound.paper(dim=2), dim=[2, 8]).values(), strict=True
+    ):
+        assert env_for_run(env, THREE, 500).gap == 0.0695 * math.sqrt(dim / 500)
+
+
+@pytest.mark.slow
+def test_presets_follow_a_swept_problem():
+    entries = {"paper": fb.FedLinUCB.paper(), "tuned": fb.FedLinUCB(0.25, beta=1)}
+    crowds, sizes = fb.sweep(fb.arrivals.Uniform(2), agents=[2, 3]), {"rounds": 300, "seeds": 2}
+    result = fb.simulate(entries, fb.envs.LowerBound.paper(dim=2), crowds, **sizes)
+    preset = fb.FedLinUCB.paper(agents=3, dim=2, rounds=300)
+    env = fb.envs.LowerBound.paper(dim=2, rounds=100)
+    alone = fb.simulate(preset, env, fb.arrivals.Uniform(3), **sizes)
+    for name in ("regret", "messages"):
+        np.testing.assert_array_equal(result[name][1, 0], alone[name][0])
+    np.testing.assert_array_equal(result["beta"], [np.nan, 1])  # the preset has no one value
 
 
 def test_a_preset_is_recorded_and_compiled_as_its_constants_are():

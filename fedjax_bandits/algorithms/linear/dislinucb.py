@@ -21,7 +21,13 @@ from fedjax_bandits.algorithms.linear.server import (
 )
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Moment, Offer, Problem, Pull
-from fedjax_bandits.interfaces.presets import Preset, made_for, preset_field
+from fedjax_bandits.interfaces.presets import (
+    FROM_PROBLEM,
+    Preset,
+    made_for,
+    preset_field,
+    sizes_optional,
+)
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.network.federated import Federated
 
@@ -130,12 +136,19 @@ class DisLinUCB(RidgeLearner, Federated):
         return state.server.risk + kernels.update_risk(state.agents.models, self.ridge)
 
     @classmethod
+    @sizes_optional
     def paper(
-        cls, *, agents: int, rounds: int, noise_std: float | None = None, delta: float | None = None
+        cls,
+        *,
+        agents: int = FROM_PROBLEM,
+        rounds: int = FROM_PROBLEM,
+        noise_std: float | None = None,
+        delta: float | None = None,
     ) -> "DisLinUCB":
         """Use the self-normalised radius. `delta` defaults to 1 / (agents^2 rounds).
 
-        `noise_std` defaults to the environment's. A problem of other sizes is refused.
+        `noise_std` defaults to the environment's. Sizes that are left out are each problem's own.
+        A problem that differs from given ones is refused.
         """
         validation.count("agents", agents)
         validation.count("rounds", rounds)

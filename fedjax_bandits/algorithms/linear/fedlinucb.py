@@ -21,7 +21,14 @@ from fedjax_bandits.algorithms.linear.server import (
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Moment, Offer, Problem, Pull, Shortcut
 from fedjax_bandits.interfaces.left_out import Rewards, or_one
-from fedjax_bandits.interfaces.presets import Preset, made_for, preset_field, preset_radius
+from fedjax_bandits.interfaces.presets import (
+    FROM_PROBLEM,
+    Preset,
+    made_for,
+    preset_field,
+    preset_radius,
+    sizes_optional,
+)
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.network.federated import Federated
 
@@ -163,12 +170,13 @@ class FedLinUCB(RidgeLearner, Federated):
     # Settings and diagnostics.
 
     @classmethod
+    @sizes_optional
     def paper(
         cls,
         *,
-        agents: int,
-        dim: int,
-        rounds: int,
+        agents: int = FROM_PROBLEM,
+        dim: int = FROM_PROBLEM,
+        rounds: int = FROM_PROBLEM,
         noise_std: float | None = None,
         delta: float = 0.01,
         alpha: float | None = None,
@@ -179,8 +187,8 @@ class FedLinUCB(RidgeLearner, Federated):
         """Use the radius of Lemma C.1, which holds with probability 1 - delta.
 
         `rounds` is the paper's T, the pulls of all agents together. `alpha` defaults to
-        1 / agents^2, which keeps the radius within a constant factor of a single learner's. A
-        problem of other sizes is refused.
+        1 / agents^2, which keeps the radius within a constant factor of a single learner's. Sizes
+        that are left out are each problem's own. A problem that differs from given ones is refused.
 
         `noise_std` and `theta_norm` default to the environment's noise and reward scale. Until the
         preset is run, its `beta` shows the radius for a value of 1.
