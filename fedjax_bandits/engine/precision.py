@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fedjax_bandits import validation
@@ -35,6 +36,15 @@ def unshared(tree: Tree) -> Tree:
     JAX caches an array's conversion regardless of x64, and crashes on one used in both precisions.
     """
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def with_fixed_dtypes(tree: Tree) -> Tree:
+    """Copy tracers. One may stand for a Python number, whose dtype would follow the precision."""
+
+    def fixed(leaf: Any) -> Any:
+        return jnp.copy(leaf).astype(leaf.dtype) if isinstance(leaf, jax.core.Tracer) else leaf
+
+    return jax.tree.map(fixed, tree)
 
 
 def computed_in(dtype: str, compute: Callable[[], Tree]) -> Tree:

@@ -25,7 +25,13 @@ from fedjax_bandits.engine.counters import (
     traffic_curves,
     zero_counters,
 )
-from fedjax_bandits.engine.precision import accepts_rounding_risk, computed_in, dtype_name, unshared
+from fedjax_bandits.engine.precision import (
+    accepts_rounding_risk,
+    computed_in,
+    dtype_name,
+    unshared,
+    with_fixed_dtypes,
+)
 from fedjax_bandits.engine.rounds import play_rounds
 from fedjax_bandits.engine.running_totals import Curves, accumulate, zero_totals
 from fedjax_bandits.engine.segment_loop import Carry, Stages, play_segment
@@ -90,14 +96,7 @@ def rollout(
     (20, 10)
     """
     validation.flag("triangular", triangular)
-
-    # A tracer may stand for a Python or NumPy number, whose dtype would change with the precision.
-    algorithm, env, arrivals = jax.tree.map(
-        lambda leaf: (
-            jnp.copy(leaf).astype(leaf.dtype) if isinstance(leaf, jax.core.Tracer) else leaf
-        ),
-        (algorithm, env, arrivals),
-    )
+    algorithm, env, arrivals = with_fixed_dtypes((algorithm, env, arrivals))
     key = as_key(key)
 
     def run() -> Rollout:

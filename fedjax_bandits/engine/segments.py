@@ -98,7 +98,7 @@ def draw_schedule(
         offsets = index * block + jnp.arange(block, dtype=jnp.int32)
         inside = offsets < segment.length
         ids = control.each(lambda i: arrivals.draw(keys.arrivals, i), segment.before + offsets)
-        stray = inside & _is_stray(ids, arrivals, distinct)
+        stray = inside & is_stray(ids, arrivals, distinct)
         active = (ids >= 0) & inside[:, None]
         if arrivals.everyone:
             counts = jnp.arange(1, active.size + 1, dtype=jnp.int32)
@@ -142,7 +142,7 @@ def search(ordered: Array, values: Array, side: str = "left") -> Array:
     return jnp.searchsorted(ordered, values, side, method="scan" if is_long else "compare_all")
 
 
-def _is_stray(ids: Int[Array, "rounds width"], arrivals: Arrivals, distinct: bool) -> Array:
+def is_stray(ids: Int[Array, "rounds width"], arrivals: Arrivals, distinct: bool) -> Array:
     wrong = (ids < -1) | (ids >= arrivals.agents) | (ids != ids.astype(jnp.int32))
     if arrivals.everyone:
         wrong |= ids != jnp.arange(arrivals.agents)

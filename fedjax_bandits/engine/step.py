@@ -66,8 +66,14 @@ def open_round(
 
 def finish_turn(algorithm: Algorithm, problem: Problem, state: Any, pull: Pull) -> tuple[Any, Sent]:
     """Learn, and exchange if that is due. Also count the exchange's messages."""
-    segment, blank = _blank(algorithm)
     state, due = learn_from(algorithm, problem, state, pull)
+    return exchange(due, algorithm, problem, state, pull)
+
+
+def exchange(
+    due: Array, algorithm: Algorithm, problem: Problem, state: Any, pull: Pull
+) -> tuple[Any, Sent]:
+    segment, blank = _blank(algorithm)
     state, played = exchange_if(due, algorithm, problem, segment, pull, state, blank)
     return state, _messages(played)
 

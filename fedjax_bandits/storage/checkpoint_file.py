@@ -8,20 +8,15 @@
 Runs are numbered by the order of the algorithms in the stored settings. A study's further jobs are
 described in the manifest's list `others`, and their arrays' names start `1:`, `2:` and so on. That
 list also holds the results of shorter jobs that were extended, which are marked `superseded`.
-
-An archive cannot name the dtypes that JAX adds, such as bfloat16. Such an array is stored as
-unsigned integers, and the manifest's `dtypes` gives its real dtype.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from fedjax_bandits.storage.files import atomic_write
+from fedjax_bandits.storage import archives
 from fedjax_bandits.storage.progress import Arrays, Batch, Progress, Variable, under
 
 FORMAT_VERSION = 3
@@ -49,12 +44,11 @@ class StoredJob(NamedTuple):
 def read(path: Path) -> list[StoredJob]:
     try:
         with path.open("rb") as file:
-            arrays = dict(np.lib.npyio.NpzFile(file))
-        first = json.loads(arrays.pop("manifest").item())
+            first, arrays = archives.read(file)
         version = int(first["checkpoint_version"])
         settings = first["settings"] if version <= FORMAT_VERSION else None
-        for name, dtype in first.pop("dtypes", {}).items() if settings else ():
-            arrays[name] = arrays[name].view(jnp.dtype(dtype))
+        if settings:
+            archives.restore_dtypes(first, arrays)
     except MemoryError:
         raise
     except Exception as error:  # `zipfile` and NumPy raise many kinds for a flipped bit
@@ -74,12 +68,7 @@ def write(path: Path, jobs: list[StoredJob]) -> int:
         for index, job in enumerate(jobs)
         for name, rows in job.arrays.items()
     }
-    dtypes = {name: str(rows.dtype) for name, rows in arrays.items() if is_jax_dtype(rows.dtype)}
-    arrays |= {name: arrays[name].view(f"u{arrays[name].itemsize}") for name in dtypes}
-    manifest = json.dumps(first | {"others": others, "dtypes": dtypes})
-    with atomic_write(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, manifest=np.array(manifest), **arrays)
-        return file.tell()
+    return archives.write(path, first | {"others": others}, arrays)
 
 
 def damaged(path: Path, error: Exception) -> ValueError:
@@ -158,11 +147,6 @@ def run_numbers(
     entries = np.array([all_labels.index(label) for label in labels])
     positions = {seed: position for position, seed in enumerate(all_seeds)}
     return (entries[:, None] * len(all_seeds) + [positions[seed] for seed in seeds]).ravel()
-
-
-def is_jax_dtype(dtype: np.dtype) -> bool:
-    """Tell whether this is one of the dtypes that JAX adds to NumPy's."""
-    return dtype.type.__module__ != "numpy"
 
 
 def _prefix(index: int) -> str:

@@ -12,7 +12,8 @@ import numpy as np
 
 from fedjax_bandits.components import group_alike
 from fedjax_bandits.interfaces import Algorithm, Problem
-from fedjax_bandits.storage.checkpoint_file import StoredJob, is_jax_dtype
+from fedjax_bandits.storage.archives import is_jax_dtype
+from fedjax_bandits.storage.checkpoint_file import StoredJob
 from fedjax_bandits.storage.progress import Arrays, under
 from fedjax_bandits.storage.states_1 import states_of_version_1
 from fedjax_bandits.storage.states_2 import states_of_version_2
