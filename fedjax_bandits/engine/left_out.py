@@ -19,7 +19,7 @@ from fedjax_bandits.engine.world import in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
 from fedjax_bandits.interfaces.environment import scale_of
 from fedjax_bandits.interfaces.left_out import Rewards, with_changes
-from fedjax_bandits.interfaces.presets import check_sizes
+from fedjax_bandits.interfaces.presets import check_sizes, with_sizes
 
 _INSTANCES, _DRAWS = 8, 256  # the sample has twice `_DRAWS` pulls of each instance
 _DRAWS_AT_ONCE = 32
@@ -94,7 +94,7 @@ def completed(
         check_sizes(part, **sizes, pulls=pulls)
         return _left_out(part, rewards) | {"_preset": None}
 
-    algorithm = with_changes(algorithm, changes_of)
+    algorithm = with_changes(with_sizes(algorithm, sizes | {"pulls": rewards.pulls}), changes_of)
     algorithm.check(problem, arrivals)
     if rewards.lacking:  # raised after `check`, since an unsuitable problem is the graver error
         raise ValueError(rewards.lacking)

@@ -48,6 +48,7 @@ from fedjax_bandits.engine.stretches import play_stretches, stretch_turns
 from fedjax_bandits.engine.turns import first_state, prepared, turns_a_round
 from fedjax_bandits.engine.world import Counting, Slots, World, draw_seeded, make_world
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
+from fedjax_bandits.interfaces.presets import env_for_run
 from fedjax_bandits.kernels.health import RISK_LIMIT
 
 _FEWEST_PULLS_TO_STRETCH = 1024  # in a shorter run, a second driver only adds compile time
@@ -97,7 +98,7 @@ def rollout(
     """
     validation.flag("triangular", triangular)
     algorithm, env, arrivals = with_fixed_dtypes((algorithm, env, arrivals))
-    key = as_key(key)
+    key, env = as_key(key), env_for_run(env, arrivals, rounds)
 
     def run() -> Rollout:
         (played,) = check_setting({"algorithm": algorithm}, env, arrivals, rounds)[0].values()

@@ -24,9 +24,8 @@ def result_of(
     study: Study, progresses: list[Progress], settings: list[dict[str, Any]]
 ) -> xr.Dataset:
     machines = [machine for progress in progresses for machine in progress.machines]
-    results = [
-        _dataset(*own, machines) for own in zip(study.jobs, progresses, settings, strict=True)
-    ]
+    swept, each = _swept_in_all(study.jobs), zip(study.jobs, progresses, settings, strict=True)
+    results = [_dataset(*own, machines, swept) for own in each]
     for axis, parts in reversed(study.swept.items()):
         rows = [results[first:][: len(parts)] for first in range(0, len(results), len(parts))]
         values = problem_values(parts)
@@ -36,8 +35,23 @@ def result_of(
     return results[0].assign_attrs(settings=strict_json(study.settings(settings)))
 
 
+def _swept_in_all(jobs: list[Job]) -> dict[str, list[float]]:
+    """A number that follows the problem, as a preset's does, has no one value for its entry."""
+    first, *others = (swept_values(job.algorithms) for job in jobs)
+    for other in others:
+        for name, values in first.items():
+            first[name] = np.where(
+                np.equal(values, other.get(name, np.nan)), values, np.nan
+            ).tolist()
+    return first
+
+
 def _dataset(
-    job: Job, progress: Progress, settings: dict[str, Any], machines: list[dict[str, Any]]
+    job: Job,
+    progress: Progress,
+    settings: dict[str, Any],
+    machines: list[dict[str, Any]],
+    swept: dict[str, list[float]],
 ) -> xr.Dataset:
     values = {name: job.by_entry(_recorded(job, progress, name)) for name in progress.values}
     curves = {name: values[name] for name in ("reward", "pulls", "lost", "failed_round")}
@@ -56,7 +70,7 @@ def _dataset(
         rounds=job.record,
         curves=curves,
         failed=values["failed_round"] > 0,
-        swept=swept_values(job.algorithms),
+        swept=swept,
         settings=settings,
         device=_each_once(machine["device"] for machine in machines),
         dtype=job.dtype,
