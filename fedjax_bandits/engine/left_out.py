@@ -60,10 +60,12 @@ class EnvironmentRewards:
     def noise(self, asker: Any) -> Any:
         stated, name = self.env.reward_noise, type(self.env).__name__
         if stated is None:
-            self.lacking = (
-                f"{type(asker).__name__} needs noise_std, the standard deviation of the rewards "
-                f"about their means, which the env {name} does not state; give noise_std="
-            )
+            if not hasattr(asker, "_assumes_unit_noise"):
+                self.lacking = (
+                    f"{type(asker).__name__} needs noise_std, the standard deviation of the "
+                    f"rewards about their means, which the env {name} does not state; give "
+                    "noise_std="
+                )
             return 1.0
         validation.non_negative(f"{name}.reward_noise", stated)
         if self._states("reward_noise"):
