@@ -30,6 +30,7 @@ class Metric:
     Attributes:
         axes: The names of the variable's axes, after algorithm, seed and round. If the first is
             `"agent"`, `of_pull` leaves that one out, and its value goes to the agent that pulled.
+        better: `"lower"` or `"higher"`: the values that `best`, `front` and `table` prefer.
 
     >>> import fedjax_bandits as fb
     >>> @fb.component
@@ -44,6 +45,7 @@ class Metric:
     """
 
     axes: ClassVar[tuple[str, ...]] = ()
+    better: ClassVar[str] = "lower"
 
     @property
     def name(self) -> str:

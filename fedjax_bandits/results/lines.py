@@ -1,12 +1,13 @@
 """The entries of a sweep, cut into lines that each trace one curve of regret against cost."""
 
+import json
 from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
 
 from fedjax_bandits.results.labels import swept_texts, value_labels
-from fedjax_bandits.results.runs import families, settings_of
+from fedjax_bandits.results.runs import families, members_of, settings_of
 from fedjax_bandits.storage.comparison import ABSENT, differences
 from fedjax_bandits.storage.dataset import swept_setting
 from fedjax_bandits.storage.settings import known_differences, problem
@@ -26,41 +27,85 @@ class Line(NamedTuple):
 
 
 def sweep_lines(runs: xr.Dataset) -> list[Line]:
-    """Return the lines of every family.
+    """Return the lines of every family. A front is one line.
 
     A grid over several settings is not a single curve. It is cut along the number with the most
     values, into lines named like `FedLinUCB, beta=0.5`. No line joins different problems.
     """
-    family_of = pd.Series(families(runs))
-    settings = {label: _same_on_all_seeds(runs, label) for label in family_of.index}
+    settings = {label: _same_on_all_seeds(label, own) for label, own in settings_of(runs).items()}
+    swept, fronts = _swept_numbers(runs), front_families(runs)
+    lines: dict[str, Line] = {}
+    for family, labels in members_of(families(runs)).items():
+        members, numbers = {label: settings[label] for label in labels}, swept.loc[labels]
+        problems = _problems(members)
+        held: dict[Any, Any] = {}
+        choices: dict[Any, Any] = {}
+        if len(labels) > 1 and family not in fronts:
+            sizes = numbers.nunique(dropna=False)
+            across = sizes[(sizes > 1) & (sizes < len(numbers))].index
+            if len(across):
+                across = across.drop(sizes.idxmax(), errors="ignore")
+            held = numbers[across].to_dict("index")
+            choices = _non_numbers(family, members, numbers).to_dict("index")
+        for label in labels:
+            fixed = _known(held.get(label, {})).items()
+            words = _known(choices.get(label, {})) | problems[label]
+            rest = [f"{name}={value}" for name, value in words.items()]
+            key = ", ".join([family, *(f"{name}={value}" for name, value in fixed), *rest])
+            shown = [f"{swept_setting(name)}={value:.12g}" for name, value in fixed]
+            line = Line(key, ", ".join([family, *shown, *rest]), [])
+            lines.setdefault(key, line).labels.append(label)
+    return list(lines.values())
+
+
+def front_families(runs: xr.Dataset) -> list[str]:
+    """Name the sweeps that hold only entries that `front` kept."""
+    kept = set(json.loads(runs.attrs.get("front", "{}")).get("entries", ()))
+    members = members_of(families(runs)).items()
+    return [name for name, labels in members if kept.issuperset(labels) and name not in labels]
+
+
+def clouds(runs: xr.Dataset, lines: list[Line]) -> dict[str, bool]:
+    """Name each sweep that is no single curve, and say whether its lines mean anything.
+
+    Those of a grid do. Those of a random search are single points, or vary several settings.
+    """
+    family_of, swept, fronts = families(runs), _swept_numbers(runs), front_families(runs)
+    cuts: dict[str, list[list[str]]] = {}
+    for line in lines:
+        cuts.setdefault(family_of[line.labels[0]], []).append(line.labels)
+    found = {}
+    for family, own in cuts.items():
+        traced = [not _is_scattered(swept.loc[labels]) for labels in own if len(labels) > 1]
+        if family not in fronts and (len(own) > 1 or not all(traced)):
+            found[family] = any(traced) and all(traced)
+    return found
+
+
+def _is_scattered(numbers: pd.DataFrame) -> bool:
+    """Whether several settings vary, other than by rising or falling together."""
+    varied = numbers.loc[:, numbers.nunique() > 1]
+    ordered = varied.sort_values(list(varied))
+    columns = (ordered[name].dropna() for name in ordered)
+    return not all(x.is_monotonic_increasing or x.is_monotonic_decreasing for x in columns)
+
+
+def _swept_numbers(runs: xr.Dataset) -> pd.DataFrame:
     # A join along seeds may give a coordinate that axis too, with gaps.
     swept = {
         name: values.max([d for d in values.dims if d != "algorithm"]).values
         for name, values in sorted(runs.coords.items(), key=lambda item: str(item[0]))
         if "algorithm" in values.dims and values.dtype.kind == "f"
     }
-    lines: dict[str, Line] = {}
-    for family, numbers in pd.DataFrame(swept, family_of.index).groupby(family_of, sort=False):
-        members = {label: settings[label] for label in numbers.index}
-        sizes = numbers.nunique(dropna=False)
-        across = sizes[(sizes > 1) & (sizes < len(numbers))].index
-        if len(across):
-            across = across.drop(sizes.idxmax(), errors="ignore")
-        choices = _non_numbers(family, members, numbers)
-        problems = _problems(members)
-        for label in members:
-            held = list(numbers.loc[label, across].dropna().items())
-            words = choices.loc[label].dropna().to_dict() | problems[label]
-            rest = [f"{name}={value}" for name, value in words.items()]
-            key = ", ".join([family, *(f"{name}={value}" for name, value in held), *rest])
-            shown = [f"{swept_setting(name)}={value:.12g}" for name, value in held]
-            line = Line(key, ", ".join([family, *shown, *rest]), [])
-            lines.setdefault(key, line).labels.append(label)
-    return list(lines.values())
+    return pd.DataFrame(swept, runs["algorithm"].values.tolist())
 
 
-def _same_on_all_seeds(runs: xr.Dataset, label: str) -> dict[str, Any]:
-    known = [settings for settings in settings_of(runs, label) if settings] or [{}]
+def _known(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if pd.notna(value)}
+
+
+def _same_on_all_seeds(label: str, found: list[dict[str, Any]]) -> dict[str, Any]:
+    known = [settings for settings in found if settings] or [{}]
     if differing := known_differences([{"algorithm": s.get("algorithm")} for s in known]):
         raise ValueError(
             f"the seeds of {label} differ in {', '.join(differing)}, so it is no one point of a "

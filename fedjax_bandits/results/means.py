@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from fedjax_bandits.results.intervals import margin, variance_slope
 from fedjax_bandits.results.runs import Estimate, estimate
@@ -23,6 +23,7 @@ from fedjax_bandits.storage.names import RATIO, ROW_GROUP
 
 PARTS = ("value", "deviations", "shares", "even_weight", "to_highest", "to_lowest")
 _IN_UNITS = ("value", "deviations", "to_highest", "to_lowest")
+_LARGEST_QUANTILE = 64.0  # past it, a p-value is too small to matter
 
 
 class Interval(NamedTuple):
@@ -92,32 +93,80 @@ def interval(sample: xr.Dataset, confidence: float) -> Interval:
 
 
 def difference(first: xr.Dataset, second: xr.Dataset, confidence: float) -> Interval:
-    """Return the interval of first minus second, on the seeds where both have a value.
+    """Return the interval of first minus second, on the seeds where both have a value."""
+    if "deviations" not in first:
+        return interval(first - second, confidence)
+    gap = _Gap.between(first, second)
+    down, up = gap.margins(_quantile(gap.degrees, confidence).values)
+    return Interval(gap.mean, gap.se, gap.mean - down, gap.mean + up, gap.seeds)
 
-    On a log, each side's margins are joined by their correlation, as in Newcombe's interval.
-    """
-    gap = first - second
-    if "deviations" not in gap:
-        return interval(gap, confidence)
-    sides = [side.where(gap["value"].notnull()) for side in (first, second)]
-    mean, _, _, seeds = estimate(gap["value"])
-    noise, variances = _noise(gap), [_noise(side).of_rows for side in sides]
-    product = variances[0] * variances[1]
-    covariance = (sum(variances) - noise.of_rows) / 2
-    correlation = (covariance / product.where(product > 0) ** 0.5).fillna(0).clip(-1, 1)
-    quantile = _quantile(noise.degrees, confidence)
-    (first_down, first_up), (second_down, second_up) = (
-        [margin(variance, slope, quantile) for slope in _slopes(side)]
-        for side, variance in zip(sides, variances, strict=True)
-    )
 
-    def joined(one: xr.DataArray, other: xr.DataArray) -> xr.DataArray:
-        of_rows = (one - other) ** 2 + 2 * (1 - correlation) * one * other
-        return (of_rows + quantile**2 * noise.of_seeds) ** 0.5
+def p_value(first: xr.Dataset, second: xr.Dataset) -> xr.DataArray:
+    """Return the two-sided p at which the interval of `difference` just reaches zero."""
+    if "deviations" not in first:
+        mean, _, se, seeds = estimate(first["value"] - second["value"])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            reach = np.where(mean == 0, 0 * se.values, abs(mean.values) / se.values)
+        return mean.copy(data=2 * stdtr(seeds.values - 1, -reach))
+    gap = _Gap.between(first, second)
+    mean = gap.mean.values
+    # The quantile is found by bisection, since the margins are not proportional to it.
+    reach, step = np.zeros_like(mean), _LARGEST_QUANTILE
+    for _ in range(50):
+        step /= 2
+        reach += step * (np.where(mean > 0, *gap.margins(reach + step)) < abs(mean))
+    return gap.mean.copy(data=2 * stdtr(gap.degrees.values, -reach)).where(gap.se.notnull())
 
-    se = (noise.of_rows + noise.of_seeds + sum(_click(side) ** 2 for side in sides)) ** 0.5
-    low, high = mean - joined(first_down, second_up), mean + joined(first_up, second_down)
-    return Interval(mean, se, low, high, seeds)
+
+class _Gap(NamedTuple):
+    """A difference on a log. Each side's margins are joined by their correlation (Newcombe)."""
+
+    mean: xr.DataArray
+    se: xr.DataArray
+    seeds: xr.DataArray
+    degrees: xr.DataArray
+    of_seeds: np.ndarray
+    correlation: np.ndarray
+    variances: list[np.ndarray]  # of each side's rows
+    slopes: list[list[np.ndarray]]  # of each side, downwards and upwards
+
+    @staticmethod
+    def between(first: xr.Dataset, second: xr.Dataset) -> "_Gap":
+        gap = first - second
+        sides = [side.where(gap["value"].notnull()) for side in (first, second)]
+        mean, _, _, seeds = estimate(gap["value"])
+        noise, variances = _noise(gap), [_noise(side).of_rows for side in sides]
+        product = variances[0] * variances[1]
+        covariance = (sum(variances) - noise.of_rows) / 2
+        correlation = (covariance / product.where(product > 0) ** 0.5).fillna(0).clip(-1, 1)
+        se = (noise.of_rows + noise.of_seeds + sum(_click(side) ** 2 for side in sides)) ** 0.5
+
+        def plain(values: xr.DataArray) -> np.ndarray:
+            return values.transpose(*mean.dims).values
+
+        return _Gap(
+            mean,
+            se,
+            seeds,
+            noise.degrees.transpose(*mean.dims),
+            plain(noise.of_seeds),
+            plain(correlation),
+            list(map(plain, variances)),
+            [list(map(plain, _slopes(side))) for side in sides],
+        )
+
+    def margins(self, quantile: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return how far the interval reaches below the mean, and above it."""
+        (first_down, first_up), (second_down, second_up) = (
+            [margin(variance, slope, quantile) for slope in slopes]
+            for variance, slopes in zip(self.variances, self.slopes, strict=True)
+        )
+
+        def joined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+            of_rows = (one - other) ** 2 + 2 * (1 - self.correlation) * one * other
+            return (of_rows + quantile**2 * self.of_seeds) ** 0.5
+
+        return joined(first_down, second_up), joined(first_up, second_down)
 
 
 def _quantile(degrees: xr.DataArray, confidence: float) -> xr.DataArray:

@@ -14,10 +14,11 @@ import pandas as pd
 import xarray as xr
 
 from fedjax_bandits.results.runs import problem_axes, problems
+from fedjax_bandits.results.tuning import HOW_TUNED
 from fedjax_bandits.storage.comparison import ABSENT, TOLERANCES, compare_code, differences
 from fedjax_bandits.storage.dataset import separate_sweeps
 from fedjax_bandits.storage.descriptions import CODE, without_data
-from fedjax_bandits.storage.names import PROBLEM_AXES, RUN_SETTINGS
+from fedjax_bandits.storage.names import ON_FRONT, PROBLEM_AXES, RUN_SETTINGS
 from fedjax_bandits.storage.old_results import migrate
 from fedjax_bandits.storage.result_file import load
 from fedjax_bandits.storage.settings import UNKNOWN, job_settings, strict_json
@@ -66,19 +67,34 @@ def merge(results: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
 
     coords = joined(name for part in parts for name in part.coords if name not in _RUN)
     labels = {"algorithm": indexes["algorithm"].tolist(), "seed": indexes["seed"].to_numpy()}
-    merged = xr.Dataset(joined(parts[0].data_vars), labels | coords, parts[0].attrs)
+    merged = xr.Dataset(
+        joined(parts[0].data_vars), labels | coords, parts[0].attrs | _fronts(parts)
+    )
     families = separate_sweeps(dict(zip(labels["algorithm"], coords["family"].values, strict=True)))
     versions = [json.loads(part.attrs["versions"]) for part in parts]
     return merged.assign_coords(
         family=("algorithm", list(map(str, families.values())))
     ).assign_attrs(
-        settings=strict_json(job_settings(merged)),
+        settings=strict_json(job_settings(merged) | _shared_tuning(parts)),
         families=strict_json(families),
         device=_each_once(part.attrs["device"] for part in parts),
         versions=strict_json(
             {name: _each_once(own.get(name) for own in versions) for name in versions[0]}
         ),
     )
+
+
+def _fronts(parts: list[xr.Dataset]) -> dict[str, str]:
+    """Return the attribute that keeps each front a front, if there are any."""
+    fronts = [json.loads(part.attrs["front"]) for part in parts if "front" in part.attrs]
+    entries = list(dict.fromkeys(label for front in fronts for label in front["entries"]))
+    return {"front": strict_json(fronts[0] | {"entries": entries})} if fronts else {}
+
+
+def _shared_tuning(parts: list[xr.Dataset]) -> dict[str, Any]:
+    first, *others = (json.loads(part.attrs.get("settings", "{}")) for part in parts)
+    known = {name: first[name] for name in HOW_TUNED if name in first}
+    return {name: x for name, x in known.items() if all(own.get(name) == x for own in others)}
 
 
 def _with_all_axes(number: int, result: Any) -> xr.Dataset:
@@ -154,7 +170,7 @@ def _settings_to_match(result: xr.Dataset) -> Iterator[tuple[Any, str | None, di
     """Yield each problem's settings with no label, and each algorithm's with its label."""
     for place, problem in problems(result).items():
         by_label = zip(
-            result["algorithm"].values.tolist(), problem[RUN_SETTINGS].values, strict=True
+            problem["algorithm"].values.tolist(), problem[RUN_SETTINGS].values, strict=True
         )
         for label, texts in by_label:
             for settings in map(json.loads, dict.fromkeys(texts.flat)):
@@ -212,7 +228,7 @@ def _check_agreement(first: xr.Dataset, second: xr.Dataset, both: str) -> None:
 
 
 def _joined(name: Any, parts: list[xr.Dataset], indexes: dict[str, pd.Index]) -> xr.Variable:
-    """Join one variable of all parts. Only a swept value may be missing from some of them."""
+    """Join one variable of all parts. Some may lack a swept value, or the marks of a front."""
     holders = [part for part in parts if name in part.variables]
     first = holders[0][name].variable
     if not set(_RUN) & set(first.dims):
@@ -221,13 +237,15 @@ def _joined(name: Any, parts: list[xr.Dataset], indexes: dict[str, pd.Index]) ->
     values = np.empty(shape, np.result_type(*(part[name].dtype for part in holders)))
     if values.dtype.kind == "f":
         values.fill(np.nan)
+    elif name == ON_FRONT:
+        values.fill(True)
     for part in reversed(holders):
         places = (
             indexes[axis].get_indexer(part[axis].values) if axis in indexes else np.arange(size)
             for axis, size in zip(map(str, first.dims), shape, strict=True)
         )
         values[np.ix_(*places)] = part[name].transpose(*first.dims).values
-    return xr.Variable(first.dims, values)
+    return xr.Variable(first.dims, values, first.attrs)
 
 
 def _each_once(names: Iterable[str | None]) -> str:

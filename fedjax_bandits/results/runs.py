@@ -3,7 +3,7 @@
 import itertools
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,16 +15,20 @@ from fedjax_bandits.storage.dataset import separate_sweeps
 from fedjax_bandits.storage.names import (
     AXES,
     BY_GROUP,
+    CURVE,
+    ON_FRONT,
     PROBLEM_AXES,
     RATIO,
     ROW_GROUP,
     RUN_SETTINGS,
+    VARIABLES,
 )
 from fedjax_bandits.storage.old_results import migrate
 from fedjax_bandits.storage.settings import UNKNOWN, known_differences, problem
 
 COSTS = ("messages", "scalars", "bits")
 METRICS = ("regret", "reward", *COSTS)
+GAINS = ("reward", "accepted", RATIO)  # the metrics of which more is better
 _USED = (*METRICS, "pulls", "failed")
 _ABSENT = ""  # the settings of a run that a join left a gap for
 
@@ -63,25 +67,72 @@ def check_metric(argument: str, name: str, result: xr.Dataset, tracked: Iterable
     validation.one_of(argument, name, (*metrics_of(result), *tracked))
 
 
+def tracked_numbers(result: xr.Dataset) -> list[str]:
+    """Name the tracked variables, and any that the user added, that have one number a run."""
+    axes = {*CURVE, *PROBLEM_AXES}
+    return [
+        str(name)
+        for name, values in result.data_vars.items()
+        if name not in (*VARIABLES, RATIO, "arms")
+        and set(values.dims) <= axes
+        and values.dtype.kind in "biuf"
+    ]
+
+
+def check_number(argument: str, name: str, result: xr.Dataset) -> None:
+    """Require a metric or a tracked variable that has one number for each run."""
+    if isinstance(name, str) and name in result.data_vars and name not in VARIABLES:
+        for axis in (axis for axis in result[name].dims if axis not in (*CURVE, *PROBLEM_AXES)):
+            raise ValueError(
+                f"{argument} must be one number for each run, but {name} has the axis {axis}. "
+                f"Select along it, or pass result.assign({name}=result[{name!r}].mean({axis!r}))"
+            )
+    check_metric(argument, name, result, tracked_numbers(result))
+
+
+def higher_is_better(result: xr.Dataset, name: str) -> bool:
+    """A tracked variable says so in its attribute `better`."""
+    better = result[name].attrs.get("better", "lower") if name in result else "lower"
+    validation.one_of(f"the attribute better of {name}", better, ("lower", "higher"))
+    return name in GAINS or better == "higher"
+
+
 def problem_axes(result: xr.Dataset) -> list[str]:
     return [axis for axis in PROBLEM_AXES if axis in result.dims]
 
 
 def problems(result: xr.Dataset, keep: str | None = None) -> dict[tuple[str, ...], xr.Dataset]:
-    """Check a result, and cut it along the swept environments and arrivals, but for `keep`."""
+    """Check a result, and cut it along the swept environments and arrivals, but for `keep`.
+
+    In a result of `front`, each problem keeps only the entries of its own fronts.
+    """
     _check(result)
     axes = [axis for axis in problem_axes(result) if axis != keep]
     places = itertools.product(*(result[axis].values.tolist() for axis in axes))
-    return {place: result.sel(dict(zip(axes, place, strict=True))) for place in places}
+    return {place: _on_front(result.sel(dict(zip(axes, place, strict=True)))) for place in places}
 
 
-def curves(result: xr.Dataset, also: str = "regret") -> xr.Dataset:
+def _on_front(problem: xr.Dataset) -> xr.Dataset:
+    if ON_FRONT not in problem.coords or problem[ON_FRONT].dims != ("algorithm",):
+        return problem
+    return problem.isel(algorithm=problem[ON_FRONT].values != 0).drop_vars(ON_FRONT)
+
+
+def final_runs(result: xr.Dataset, also: str | Iterable[str] = ()) -> xr.Dataset:
+    """Return `curves` at the last round, without working through the earlier ones."""
+    if "round" in result.dims:
+        result = result.isel(round=[result["round"].values.argmax()])
+    return curves(result, also).isel(round=-1)
+
+
+def curves(result: xr.Dataset, also: str | Iterable[str] = ()) -> xr.Dataset:
     """Return the metrics and pulls over (algorithm, seed, round), all NaN in failed runs.
 
     Traffic is summed over the directions that the selection holds, which the attribute
-    `directions` lists. `settings` is each run's JSON text. `also` may name a tracked variable.
+    `directions` lists. `settings` is each run's JSON text. `also` names tracked variables.
     """
-    result, names = migrate(result), [*metrics_of(result), "pulls", also]
+    result, names = migrate(result), [*metrics_of(result), "pulls"]
+    names += [also] if isinstance(also, str) else also
     if "accepted" in result:
         result = _on_selected_rows(result)
         names += [*BY_GROUP, "lowest_reward", "highest_reward", "rows_read"]
@@ -96,7 +147,7 @@ def curves(result: xr.Dataset, also: str = "regret") -> xr.Dataset:
         if "direction" in values.dims:
             is_cost = name in COSTS
             values = values.sum("direction", skipna=False) if is_cost else values.isel(direction=0)
-        runs[name] = values.where(~failed)
+        runs[name] = values.where(~failed).assign_attrs(runs[name].attrs)
     runs["failed"], runs["exists"] = failed, exists
     runs["settings"] = _settings_by_run(result[RUN_SETTINGS].variable).where(
         exists.variable, _ABSENT
@@ -152,20 +203,24 @@ def _settings_by_run(texts: xr.Variable) -> xr.Variable:
 
 
 def _warn_of_mixed_seeds(runs: xr.Dataset) -> None:
-    for label in runs["algorithm"].values.tolist():
-        known = [{"algorithm": s["algorithm"], **problem(s)} for s in settings_of(runs, label) if s]
+    texts = runs["settings"].values
+    for label, own in settings_of(runs.isel(algorithm=(texts != texts[:, :1]).any(axis=1))).items():
+        known = [{"algorithm": s["algorithm"], **problem(s)} for s in own if s]
         if known and (differing := known_differences(known)):
             warnings.warn(
                 f"The seeds of {label} differ in {', '.join(differing)}, so its mean mixes "
                 "different experiments. Select seeds, or join the results along algorithm.",
-                stacklevel=5,
+                stacklevel=6,
             )
 
 
-def settings_of(runs: xr.Dataset, label: str) -> list[dict[str, Any]]:
-    """Return the different settings among an entry's runs. Unknown ones are empty."""
-    texts = dict.fromkeys(runs["settings"].sel(algorithm=label).values.tolist())
-    return [json.loads(text) for text in texts if text != _ABSENT]
+def settings_of(runs: xr.Dataset) -> dict[str, list[dict[str, Any]]]:
+    """Return the different settings among each entry's runs. Unknown ones are empty."""
+    by_label = zip(runs["algorithm"].values.tolist(), runs["settings"].values, strict=True)
+    return {
+        label: [json.loads(text) for text in dict.fromkeys(texts) if text != _ABSENT]
+        for label, texts in by_label
+    }
 
 
 def agents(runs: xr.Dataset) -> xr.DataArray:
@@ -203,6 +258,14 @@ def families(runs: xr.Dataset) -> dict[str, str]:
         found = {name for name in names if isinstance(name, str)}
         family_of[label] = found.pop() if len(found) == 1 else label
     return separate_sweeps(family_of)
+
+
+def members_of(family_of: Mapping[str, str]) -> dict[str, list[str]]:
+    """Return the labels of each family."""
+    members: dict[str, list[str]] = {}
+    for label, family in family_of.items():
+        members.setdefault(family, []).append(label)
+    return members
 
 
 def _check(result: xr.Dataset) -> None:

@@ -15,6 +15,7 @@ from fedjax_bandits.links.chains import Chain, chain
 from fedjax_bandits.results.labels import entry_label, is_array, value_labels
 
 Path = tuple[str, ...]
+Value = tuple[Any, str]  # of a swept setting, with its text in a label
 Part = TypeVar("Part", Algorithm, Environment, Arrivals)
 
 
@@ -41,20 +42,26 @@ def sweep(algorithm: Part, name: str | None = None, /, **values: Iterable[Any]) 
     >>> list(fb.sweep(fb.arrivals.Uniform(5), agents=[5, 50]))
     ['Uniform(agents=5)', 'Uniform(agents=50)']
     """
+    axes = list(itertools.starmap(labelled_values, values.items()))
+    return entries_at(algorithm, name, list(values), itertools.product(*axes))
+
+
+def entries_at(
+    algorithm: Part, name: str | None, settings: list[str], points: Iterable[Iterable[Value]]
+) -> dict[str, Part]:
+    """Build an entry for each point, which holds a value for each of `settings`."""
     if not isinstance(algorithm, Environment | Arrivals):
         validation.instance("algorithm", algorithm, Algorithm, "FedLinUCB(), an env or arrivals")
-    if not values:
-        raise ValueError("sweep needs a setting to vary, such as alpha=[0.5, 1, 2]")
-    paths = [_paths_to(algorithm, setting) for setting in values]
+    if not settings:
+        raise ValueError("a sweep needs a setting to vary, such as alpha=[0.5, 1, 2]")
+    paths = [_paths_to(algorithm, setting) for setting in settings]
     entries: dict[str, Part] = {}
     family = name or type(algorithm).__name__
-    axes = list(itertools.starmap(_grid_axis, values.items()))
-    texts = itertools.product(*map(value_labels, axes))
-    for point, text in zip(itertools.product(*axes), texts, strict=True):
-        label = SweptLabel(entry_label(family, dict(zip(values, text, strict=True))))
+    for point, text in (zip(*values, strict=True) for values in points):
+        label = SweptLabel(entry_label(family, dict(zip(settings, text, strict=True))))
         if label in entries:
             raise ValueError(f"the sweep holds {label} twice")
-        label.family, label.values = family, dict(zip(values, point, strict=True))
+        label.family, label.values = family, dict(zip(settings, point, strict=True))
         changes = {path: value for own, value in zip(paths, point, strict=True) for path in own}
         entries[label] = _replace(algorithm, changes)
     return entries
@@ -98,12 +105,12 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _grid_axis(setting: str, values: Any) -> list[Any]:
+def labelled_values(setting: str, values: Any) -> list[Value]:
     is_list = isinstance(values, Iterable) and not isinstance(values, str)
     listed = list(map(_unwrap, values)) if is_list else []
     if not listed:
         raise ValueError(f"{setting} must be a list of values to sweep, got {values!r}")
-    return listed
+    return list(zip(listed, value_labels(listed), strict=True))
 
 
 def _unwrap(value: Any) -> Any:

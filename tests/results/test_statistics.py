@@ -91,9 +91,10 @@ def test_summary_refuses(result, spoil, message):
 
 def test_compare_pairs_the_seeds_that_both_finished(result):
     margin = 4.302653 / math.sqrt(3)  # differences 1, 2, 3; Student's table at 2 degrees
+    p = 1 - math.sqrt(12 / 14)  # at 2 degrees, 1 - t / sqrt(t^2 + 2)
     frame = compare(result, baseline="A")
     assert frame.index.tolist() == ["B"]
-    assert frame.loc["B"].tolist() == approx([2, 3**-0.5, 2 - margin, 2 + margin, 3], abs=1e-6)
+    assert frame.loc["B"].tolist() == approx([2, 3**-0.5, 2 - margin, 2 + margin, 3, p], abs=1e-6)
     assert compare(result, "B", metric="messages").loc["A", "difference"] == -64
 
 
