@@ -47,6 +47,7 @@ nav:
       - reference/graphs.md
       - reference/classes.md
       - reference/kernels.md
+      - reference/bounds.md
 
 validation:
   omitted_files: warn

@@ -55,7 +55,7 @@ class Bench:
     def sized(self, job: Job) -> Job:
         """Shrink the job in a quick run. All jobs then have one size, and share their programs."""
         tiny = {"agents": 3, "dim": 3, "arms": 4, "rounds": 400, "seeds": 8}
-        if job.beyond_linear:  # its problem has one size
+        if job.family:  # its problem has one size
             tiny = {"rounds": 20, "seeds": 8}
         return dataclasses.replace(job, **tiny) if self.quick else job
 

@@ -18,6 +18,8 @@ BEYOND_LINEAR: dict[str, tuple[str, dict[str, float]]] = {
     "CLUB": ("clusters", {"split": 0.5}),
     "HetoFedBandit": ("explored", {"threshold": 1, "explore_rounds": 10}),
 }
+# The algorithms that race a NumPy version of their own, which is in `baselines/plain_FAMILY.py`.
+FAMILY_OF = dict.fromkeys(BEYOND_LINEAR, "beyond_linear")
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,12 @@ class Job:
         return not SYNCHRONOUS.isdisjoint(self.algorithms)
 
     @property
-    def beyond_linear(self) -> bool:
-        return self.algorithms[0] in BEYOND_LINEAR
+    def family(self) -> str | None:
+        return FAMILY_OF.get(self.algorithms[0])
 
     @property
     def pulls(self) -> int:
-        width = self.agents if self.synchronous or self.beyond_linear else 1
+        width = self.agents if self.synchronous or self.family else 1
         return len(self.algorithms) * self.settings * self.seeds * self.rounds * width
 
 

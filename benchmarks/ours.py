@@ -43,7 +43,7 @@ def _jitted_rollouts(job: Job) -> Any:
 
 
 def _parts(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:
-    if job.beyond_linear:
+    if job.family:
         return _beyond_linear(job)
     scale = job.scale
     box = {"beta": BETA * scale, "ridge": scale}

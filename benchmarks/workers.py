@@ -19,7 +19,7 @@ MODULES = {
     NUMBA: "benchmarks.baselines.compiled",
     PLAIN_JAX: "benchmarks.baselines.plain_jax",
     PLAIN_NUMPY: "benchmarks.baselines.plain_numpy",
-    ITS_NUMPY: "benchmarks.baselines.plain_beyond_linear",
+    ITS_NUMPY: "benchmarks.baselines.numpy_versions",
 }
 PYTHON = (sys.executable, "-P")  # or the current folder would come before PYTHONPATH
 _NOT_INHERITED = ("JAX_COMPILATION_CACHE_DIR", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")

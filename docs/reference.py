@@ -17,6 +17,7 @@ _MODULES = {
     "links": "Links",
     "graphs": "Graphs",
     "kernels": "Kernels",
+    "bounds": "Bounds",
 }
 _EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
 

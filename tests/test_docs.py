@@ -58,7 +58,7 @@ def test_the_reference_has_every_public_name(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True)
     html = "".join(page.read_text("utf-8") for page in tmp_path.glob("reference/*.html"))
 
-    modules = [fb, fb.envs, fb.arrivals, fb.links, fb.graphs, fb.kernels]
+    modules = [fb, fb.envs, fb.arrivals, fb.links, fb.graphs, fb.kernels, fb.bounds]
     public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
     public -= {module.__name__ for module in modules}
     assert public - set(re.findall(r'<h2 id="([\w.]+)"', html)) == set()

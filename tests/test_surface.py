@@ -41,7 +41,7 @@ def is_public(cls):
 
 
 def surface():
-    for module in (fb, fb.arrivals, fb.envs, fb.graphs, fb.kernels, fb.links):
+    for module in (fb, fb.arrivals, fb.bounds, fb.envs, fb.graphs, fb.kernels, fb.links):
         for key in module.__all__:
             name = f"{module.__name__}.{key}".replace("fedjax_bandits", "fb")
             value = getattr(module, key)

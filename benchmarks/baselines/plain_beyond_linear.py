@@ -4,7 +4,6 @@ Each takes features [pulls, arms, dim], rewards [pulls, arms] and each pull's ag
 arms that it played and the messages that it sent. A reward of NaN marks an arm that is masked.
 """
 
-import multiprocessing
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +12,13 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 from scipy.stats import ncx2
 
-from benchmarks.baselines import cores
 from benchmarks.jobs import BETA, BEYOND_LINEAR, Job
 
 Played = tuple[list[int], int]
 Array = np.ndarray
 
 
-def run(job: Job) -> Array:
-    with multiprocessing.get_context("fork").Pool(cores()) as pool:
-        return np.array([pool.starmap(_one_seed, [(job, seed) for seed in range(job.seeds)])])
-
-
-def _one_seed(job: Job, seed: int) -> tuple[float, int]:
+def one_seed(job: Job, seed: int) -> tuple[float, int]:
     (name,) = job.algorithms
     problem, settings = BEYOND_LINEAR[name]
     features, means, rewards = draws(problem, seed, job.rounds * job.agents)
