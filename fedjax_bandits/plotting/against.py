@@ -1,71 +1,58 @@
 """Final metrics against a swept setting of the algorithms, the environments or the arrivals."""
 
-import contextlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fedjax_bandits.plotting.drawing import Pen, all_families, drawn, is_wide, use_log_scale
+from fedjax_bandits.plotting.drawing import (
+    MOST_LINES,
+    MOST_POINTS,
+    Pen,
+    all_families,
+    best_first,
+    drawn,
+    is_wide,
+    use_log_scale,
+)
 from fedjax_bandits.plotting.styles import reserve_styles
-from fedjax_bandits.results.labels import swept_texts
-from fedjax_bandits.results.runs import families, problem_axes
+from fedjax_bandits.results.runs import estimate, families, members_of
+from fedjax_bandits.results.swept import Setting, lines_along
 
 _MOST_TICKS = 8
-
-
-class Setting(NamedTuple):
-    axis: str
-    values: pd.Series  # by label; NaN where an entry has none
-    others: pd.Series  # by label: the rest of its place in a grid, as text
-
-
-def swept_settings(result: xr.Dataset) -> dict[str, Setting]:
-    """Return every setting that `x` may name.
-
-    Its values are those of its coordinate. One that has none is drawn by its texts in the labels.
-    """
-    found = {}
-    for axis in (*problem_axes(result), *["algorithm"] * ("algorithm" in result.dims)):
-        labels = result[axis].values.tolist()
-        texts = pd.DataFrame([swept_texts(x, _family(result, axis, x)) for x in labels], labels)
-        columns = {name: texts[name] for name in texts} | {
-            str(name): pd.Series(coordinate.values, labels)
-            for name, coordinate in result.coords.items()
-            if coordinate.dims == (axis,) and name not in ("family", "algorithm")
-        }
-        for name, values in columns.items():
-            setting = (
-                name if name in texts else name.removeprefix(f"{axis}_").removeprefix("swept_")
-            )
-            rest = texts.drop(columns=texts.columns if name == axis else setting, errors="ignore")
-            if axis != "algorithm" and not values.duplicated().any():
-                rest = rest.iloc[:, :0]
-            words = [", ".join(f"{k}={v}" for k, v in rest.loc[x].dropna().items()) for x in labels]
-            along = Setting(axis, _as_numbers(values), pd.Series(words, labels))
-            if name not in found or (name in result.coords and result[name].dims == (axis,)):
-                found[name] = along
-            if axis != "algorithm":  # the whole path, for a name that several axes have
-                found[f"{axis}.{setting}"] = along
-    return found
+_RANGES = 8  # of a setting that has too many values to take the best at each
 
 
 def draw_against(pen: Pen, runs: xr.Dataset, setting: Setting) -> None:
     """Draw one line for each sweep, or for each entry if problems are swept.
 
-    An entry that lacks the setting, such as a baseline, is a level line.
+    An entry that lacks the setting, such as a baseline, is a level line. A large sweep is faint
+    points, and a line through the best of them at each value.
     """
-    one_problem = runs.isel({setting.axis: 0}) if _is_of_problems(setting) else runs
-    places, final = _places(pen, setting.values), drawn(runs).isel(round=-1)
-    lines = _lines(setting, families(one_problem))
+    one_problem = runs.isel({setting.axis: 0}) if setting.is_of_problems else runs
+    places, final = _places(pen, setting.values), runs.isel(round=-1)
+    family_of = families(one_problem)
+    every, lines, large = lines_along(setting, family_of), {}, {}
+    for family, labels in members_of(family_of).items():
+        own = {name: line for name, line in every.items() if line[0] == family}
+        if min(len(own), len(labels)) > MOST_LINES:
+            large[family] = final.sel(algorithm=labels)
+            own = _best_lines(large[family], family, setting, places)
+        lines |= own
     reserve_styles(pen.ax, all_families(one_problem).values())
     style_of = pen.styles({name: family for name, (family, _) in lines.items()})
     for name, (family, selection) in lines.items():
-        along = places[selection[setting.axis]].to_numpy(float)
-        mean, spread = pen.mean_and_spread(final.sel(selection))
+        along = places[np.asarray(selection[setting.axis])].to_numpy(float)
+        mean, spread = pen.mean_and_spread(drawn(final).sel(selection))
         style, order = style_of[name], np.argsort(along)
-        text = pen.legend_text(name, family, runs.sel(selection))
+        text = pen.legend_text(name, family, final.sel(selection))
+        if (sweep := large.get(family)) is not None:
+            if setting.is_of_problems:
+                sweep = sweep.sel({setting.axis: np.asarray(selection[setting.axis])})
+            means = estimate(sweep["value"]).mean.to_series()
+            pen.faint_points(places[means.index.get_level_values(setting.axis)], means, style)
+            text = pen.legend_text(name, family, sweep, f"best of {sweep.sizes['algorithm']:,}")
         if np.isnan(along).all():
             style.update(marker="", linestyle="--")
             pen.ax.axhline(mean[0], label=text, **style)
@@ -77,35 +64,27 @@ def draw_against(pen: Pen, runs: xr.Dataset, setting: Setting) -> None:
             pen.bars(along, mean, spread, None, style["color"])
 
 
-def _is_of_problems(setting: Setting) -> bool:
-    return setting.axis != "algorithm"
-
-
-def _family(result: xr.Dataset, axis: str, label: str) -> str:
-    if axis != "algorithm":
-        return label.partition("(")[0]
-    return str(result["family"].sel(algorithm=label).values.flat[0]).removesuffix(" sweep")
-
-
-def _as_numbers(values: pd.Series) -> pd.Series:
-    with contextlib.suppress(ValueError):
-        return values.astype(float)
-    return values
-
-
-def _lines(setting: Setting, family_of: dict[str, str]) -> dict[str, tuple[str, dict[str, Any]]]:
-    """Return each line's family, and the selection of its points."""
-    lines: dict[str, tuple[str, dict[str, Any]]] = {}
-    for label, family in family_of.items():
-        for point in setting.values.index if _is_of_problems(setting) else [label]:
-            has_value = pd.notna(setting.values[point])
-            if _is_of_problems(setting) and not has_value:
-                continue
-            name = family if has_value and not _is_of_problems(setting) else label
-            name = ", ".join(filter(None, [name, setting.others[point] if has_value else None]))
-            _, selection = lines.setdefault(name, (family, {"algorithm": label, setting.axis: []}))
-            selection[setting.axis].append(point)
-    return lines
+def _best_lines(
+    sweep: xr.Dataset, family: str, setting: Setting, places: pd.Series
+) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Return the best entry at each value of the setting. No line joins unlike problems."""
+    table = best_first(sweep)
+    values = places[table[setting.axis]].reset_index(drop=True).astype(float)
+    if values.notna().any():
+        table = table[values.notna()]
+    if setting.is_of_problems:
+        table = table.assign(rest=table[setting.axis].map(setting.others), step=values)
+    else:
+        is_continuous = values.nunique() > MOST_POINTS
+        steps = pd.qcut(values, _RANGES, duplicates="drop") if is_continuous else values
+        table = table.assign(rest="", step=steps)
+    return {
+        ", ".join(filter(None, [family, str(rest)])): (
+            family,
+            {x: xr.Variable("point", best[x].tolist()) for x in {"algorithm", setting.axis}},
+        )
+        for rest, best in table.drop_duplicates(["rest", "step"]).groupby("rest")
+    }
 
 
 def _places(pen: Pen, values: pd.Series) -> pd.Series:
@@ -119,8 +98,11 @@ def _places(pen: Pen, values: pd.Series) -> pd.Series:
             pen.ax.set_xticks(distinct, [f"{value:g}" for value in distinct])
             pen.ax.set_xticks([], minor=True)
         return values
-    if pen.log_x:
-        raise ValueError(f"x cannot be logarithmic, since it holds {distinct.tolist()!r:.80}")
+    if pen.log_x or pen.fit or pen.bounds:
+        raise ValueError(
+            f"x holds {distinct.tolist()!r:.80}, but a logarithmic axis, a fit or a bound needs "
+            "finite numbers"
+        )
     distinct = np.sort(distinct) if values.dtype.kind == "f" else distinct
     texts = [x if isinstance(x, str) else f"{x:g}" for x in distinct]
     shown = [pen.choices.text(text, text) for text in texts]

@@ -1,27 +1,24 @@
-"""One panel of means with their errors: curves over time, or the trade-off against a cost."""
+"""What all panels share: the pen that draws means with their errors, and the axes."""
 
 import json
 import math
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import (
-    EngFormatter,
-    FixedLocator,
-    FuncFormatter,
-    LogLocator,
-    MaxNLocator,
-    NullLocator,
-)
+from matplotlib.ticker import EngFormatter
 
 from fedjax_bandits.interfaces import DIRECTIONS
-from fedjax_bandits.plotting.styles import Choices, reserve_styles, styles
-from fedjax_bandits.results.lines import sweep_lines
+from fedjax_bandits.plotting.styles import Choices, styles
 from fedjax_bandits.results.means import PARTS, average
 from fedjax_bandits.results.runs import COSTS, METRICS, estimate, families
 
+# Past these, the shades of one family cannot be told apart, and its error bars bury each other.
+MOST_LINES, MOST_POINTS = 10, 20
 _WIDE_RANGE = 20  # values that differ by this factor get a logarithmic axis
 _DASHES = ("-", "--", ":", "-.")
 _WORDS = {
@@ -43,14 +40,16 @@ class Pen(NamedTuple):
     note: str = ""  # tells these lines from those of another problem in the same panel
     layer: int = 0
     log_x: bool = False
+    fit: bool = False
+    bounds: Mapping[str, Any] = MappingProxyType({})
 
     def styles(self, family_of: dict[str, str]) -> dict[str, dict[str, Any]]:
         found = styles(self.ax, family_of, self.choices)
         dashes = {"linestyle": _DASHES[self.layer % len(_DASHES)]} if self.layer else {}
         return {name: style | dashes for name, style in found.items()}
 
-    def legend_text(self, name: str, family: str, runs: xr.Dataset) -> str:
-        text = ", ".join(filter(None, [self.choices.text(name, family), self.note]))
+    def legend_text(self, name: str, family: str, runs: xr.Dataset, remark: str = "") -> str:
+        text = ", ".join(filter(None, [self.choices.text(name, family), self.note, remark]))
         return text + left_out(runs)
 
     def mean_and_spread(self, sample: xr.Dataset) -> tuple[Any, Any]:
@@ -71,6 +70,22 @@ class Pen(NamedTuple):
     def bars(self, along: Any, mean: Any, spread: Any, across: Any, color: Any) -> None:
         if spread is not None:
             self.ax.errorbar(along, mean, spread, across, "none", ecolor=color, elinewidth=1)
+
+    def faint_points(self, along: Any, means: Any, style: Mapping[str, Any]) -> None:
+        self.ax.scatter(along, means, s=9, linewidths=0, **faint(style, np.size(means)))
+
+
+def faint(style: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """Return the look of the many entries behind a line. The more they are, the fainter."""
+    alpha = float(np.clip(2.5 / math.sqrt(count), 0.1, 0.3))
+    return {"color": style["color"], "alpha": alpha, "zorder": 1}
+
+
+def best_first(runs: xr.Dataset) -> pd.DataFrame:
+    """Return a row for each entry and problem, in the order that `best` would pick them."""
+    loss = estimate(runs["loss"].reset_coords(drop=True))
+    table = pd.DataFrame({"seeds": loss.seeds.to_series(), "loss": loss.mean.to_series()})
+    return table.sort_values(["seeds", "loss"], ascending=[False, True]).reset_index()
 
 
 def drawn(runs: xr.Dataset) -> xr.Dataset:
@@ -96,47 +111,6 @@ def all_families(runs: xr.Dataset) -> dict[str, str]:
 
 def time_axis(entry: xr.Dataset, x: str) -> xr.DataArray:
     return entry["round"] if x == "round" else estimate(entry["pulls"]).mean
-
-
-def draw_curves(pen: Pen, runs: xr.Dataset, x: str) -> None:
-    style_of = pen.styles(all_families(runs))
-    points, entries = runs.sizes["round"], runs.sizes["algorithm"]
-    stride = max(1, points // 6)
-    for index, (label, family) in enumerate(families(runs).items()):
-        entry, style = runs.sel(algorithm=label), style_of[label]
-        along = time_axis(entry, x)
-        mean, spread = pen.mean_and_spread(drawn(entry))
-        # Staggered markers stay visible where curves coincide.
-        marked: Any = (stride * (2 * index + 1) // (2 * entries), stride)
-        if pen.log_x:
-            steps = (np.arange(6) + (index + 0.5) / entries) / 6
-            marked = np.unique((points**steps - 1).astype(int)).tolist()
-        text = pen.legend_text(label, family, entry)
-        pen.ax.plot(along, mean, label=text, markevery=marked, **style)
-        # The error of a log's first few rows would dwarf a rate of rare clicks.
-        pen.band(along, mean, spread, style["color"], points // 4 if "deviations" in runs else 0)
-    if pen.log_x:
-        use_log_scale(pen.ax, "x", time_axis(runs, x).values)
-
-
-def draw_trade_off(pen: Pen, runs: xr.Dataset, x: str) -> None:
-    family_of, lines, colors = all_families(runs), sweep_lines(runs), pen.choices.colors
-    reserve_styles(pen.ax, family_of.values())
-    chosen = {line.name: colors[line.key] for line in lines if line.key in colors} | dict(colors)
-    pen = pen._replace(choices=pen.choices._replace(colors=chosen))
-    style_of = pen.styles({line.name: family_of[line.labels[0]] for line in lines})
-    for _, name, line in lines:
-        final = runs.sel(algorithm=line).isel(round=-1)
-        cost, cost_spread = pen.mean_and_spread(final[x].to_dataset(name="value"))
-        mean, spread = pen.mean_and_spread(drawn(final))
-        style, order = style_of[name], np.argsort(cost)
-        if len(line) == 1:
-            style.update(linestyle="", markersize=6)
-        text = pen.legend_text(name, family_of[line[0]], runs.sel(algorithm=line))
-        pen.ax.plot(cost[order], mean[order], label=text, **style)
-        pen.bars(cost, mean, spread, cost_spread, style["color"])
-    if is_wide(costs := estimate(runs[x].isel(round=-1)).mean.values) or pen.log_x:
-        use_log_scale(pen.ax, "x", costs)
 
 
 def axis_text(variable: str, runs: xr.Dataset, per: str | None = None, total: str = "") -> str:
@@ -179,20 +153,3 @@ def use_log_scale(ax: Axes, axis: str, final: np.ndarray) -> None:
         threshold = 10 ** math.floor(math.log10(sizes.min()))
         set_scale("symlog", linthresh=threshold, linscale=0.5)
     ax.autoscale_view()
-
-
-def mark_short_log_axis(ax: Axes, name: str) -> None:
-    """Label a logarithmic axis of under two decades in plain numbers, which do not collide."""
-    axis = getattr(ax, f"{name}axis")
-    low, high = axis.get_view_interval()
-    is_marked = isinstance(axis.get_major_locator(), FixedLocator)
-    if axis.get_scale() != "log" or high > 100 * low or is_marked:
-        return
-    axis.set_major_locator(
-        LogLocator(subs=(1, 2, 5))
-        if high > 8 * low
-        else MaxNLocator(4 if name == "x" else 6, steps=(1, 2, 2.5, 5, 10))
-    )
-    axis.set_minor_locator(NullLocator())
-    plain = FuncFormatter(lambda value, _: f"{value:g}")
-    axis.set_major_formatter(EngFormatter(sep="") if high >= 10_000 else plain)

@@ -9,8 +9,12 @@ import numpy as np
 import xarray as xr
 
 from fedjax_bandits.plotting import drawing, inside
-from fedjax_bandits.plotting.against import Setting, draw_against
+from fedjax_bandits.plotting.against import draw_against
+from fedjax_bandits.plotting.curves import draw_curves
 from fedjax_bandits.plotting.drawing import Pen
+from fedjax_bandits.plotting.log_ticks import use_plain_ticks
+from fedjax_bandits.plotting.references import draw_references
+from fedjax_bandits.plotting.trade_off import draw_trade_off
 from fedjax_bandits.results.means import divided, sample_of
 from fedjax_bandits.results.runs import (
     COSTS,
@@ -19,10 +23,13 @@ from fedjax_bandits.results.runs import (
     curves,
     estimate,
     families,
+    headline,
+    higher_is_better,
     metrics_of,
     problems,
 )
-from fedjax_bandits.storage.names import CURVE
+from fedjax_bandits.results.swept import Setting
+from fedjax_bandits.storage.names import CURVE, ON_FRONT
 
 TIMES = ("round", "pulls")
 
@@ -39,6 +46,8 @@ def panels_of(
 ) -> Iterator[Panel]:
     """Yield a panel for each problem, or for each algorithm too if `y` has a further axis."""
     across = setting.axis if setting and setting.axis != "algorithm" else None
+    if across and ON_FRONT in result.coords:
+        raise ValueError(f"each {x} has its own front, so no entry makes a line; tune with best")
     for place, problem in problems(result, keep=across).items():
         if across is None:
             runs = _runs(problem, y, x, per)
@@ -59,8 +68,12 @@ def panels_of(
 
 
 def _runs(problem: xr.Dataset, y: str, x: str, per: str | None) -> xr.Dataset:
-    """Return one problem's curves, with the sample that is to be drawn."""
-    runs = curves(problem, also=y)
+    """Return one problem's curves, with the sample that is to be drawn.
+
+    `loss` ranks the runs of a large sweep: by `y`, or by the headline metric if `y` is a cost.
+    """
+    costs = [x] if x in problem.data_vars else []
+    runs = curves(problem, also=[y, *costs])
     sample = sample_of(runs, y)
     if "agent" in sample.dims and runs[y].notnull().any():  # larger problems have padded it
         sample = sample.dropna("agent", how="all")
@@ -79,8 +92,13 @@ def _runs(problem: xr.Dataset, y: str, x: str, per: str | None) -> xr.Dataset:
         raise ValueError("arms can be drawn only over time, and takes no per=")
     if len(further) > (x in TIMES):
         raise ValueError(f"{y} has the axis {further[-1]}: select one, as in isel({further[-1]}=0)")
-    kept = runs[[*METRICS, "pulls", "failed", "exists", "settings"]].assign(sample.data_vars)
-    return kept.assign(has_gaps=has_gaps & runs["exists"] & ~runs["failed"])
+    judged = headline(runs) if y in COSTS else y
+    loss = (sample["value"] if judged == y else runs[judged]).isel(round=-1, drop=True)
+    kept = runs[list(dict.fromkeys([*METRICS, "pulls", *costs, "failed", "exists", "settings"]))]
+    return kept.assign(sample.data_vars).assign(
+        loss=-loss if higher_is_better(problem, judged) else loss,
+        has_gaps=has_gaps & runs["exists"] & ~runs["failed"],
+    )
 
 
 def _has_gaps(values: xr.DataArray) -> xr.DataArray:
@@ -98,17 +116,17 @@ def _draw_means(
     log: bool | None,
     pen: Pen,
 ) -> None:
+    earlier = len(pen.ax.lines)
     if setting:
         draw_against(pen, runs, setting)
     else:
-        (drawing.draw_curves if x in TIMES else drawing.draw_trade_off)(pen, runs, x)
-    final, is_asked = estimate(runs["value"].isel(round=-1)).mean.values, log
+        (draw_curves if x in TIMES else draw_trade_off)(pen, runs, x)
+    draw_references(pen, pen.ax.get_lines()[earlier:], x)
+    final = estimate(runs["value"].isel(round=-1)).mean.values
     if log is None:
         is_average_regret = y == "regret" and per in ("round", "pull")
         log = is_average_regret or (y in COSTS and drawing.is_wide(final))
     _finish(pen, runs, x, y, drawing.axis_text(y, runs, per, "cumulative"), final if log else None)
-    if is_asked:
-        drawing.mark_short_log_axis(pen.ax, "y")
 
 
 def _draw_inside(
@@ -121,7 +139,9 @@ def _draw_inside(
         pen.ax.grid(False)
     else:
         (axis,) = (str(axis) for axis in values.dims if axis not in CURVE)
+        earlier = len(pen.ax.lines)
         inside.draw_lines(pen, entry, x, values, axis)
+        draw_references(pen, pen.ax.get_lines()[earlier:], x)
         final = estimate(values.isel(round=-1)).mean.values
         _finish(pen, entry, x, y, drawing.axis_text(y, entry, per), final if log else None)
 
@@ -131,9 +151,9 @@ def _finish(
 ) -> None:
     if logarithmic is not None:
         drawing.use_log_scale(pen.ax, "y", logarithmic)
-    if pen.log_x:
-        drawing.mark_short_log_axis(pen.ax, "x")
-    is_setting = x not in (*TIMES, *COSTS)
+    for axis in (pen.ax.xaxis, pen.ax.yaxis):
+        use_plain_ticks(axis)
+    is_setting = x != "round" and x not in runs.data_vars
     x_text = (
         re.sub(r"^(swept_|env\.|arrivals\.)", "", x) if is_setting else drawing.axis_text(x, runs)
     )

@@ -1,5 +1,6 @@
 """`plot`: checking its arguments, and laying out its panels in a figure."""
 
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Mapping
@@ -12,10 +13,10 @@ from matplotlib.figure import Figure
 
 from fedjax_bandits import validation
 from fedjax_bandits.plotting import inside, layout
-from fedjax_bandits.plotting.against import Setting, swept_settings
 from fedjax_bandits.plotting.drawing import Pen
 from fedjax_bandits.plotting.figure import with_safe_fonts
 from fedjax_bandits.plotting.panels import TIMES, Panel, panels_of
+from fedjax_bandits.plotting.references import Bound, list_slopes, named_bounds
 from fedjax_bandits.plotting.styles import (
     Choices,
     add_legend,
@@ -30,8 +31,10 @@ from fedjax_bandits.results.runs import (
     headline,
     problem_axes,
     problems,
+    tracked_numbers,
     warn_of_unknown_errors,
 )
+from fedjax_bandits.results.swept import Setting, swept_settings
 from fedjax_bandits.storage.names import RATIO, VARIABLES
 
 _LOG_AXES = ("x", "y", "xy")
@@ -41,10 +44,12 @@ def plot(
     result: xr.Dataset,
     y: str | None = None,
     *,
-    x: str = "round",
+    x: str | None = None,
     per: str | None = None,
     error: str | None = "se",
     log: bool | str | None = None,
+    fit: bool = False,
+    bound: Bound | Mapping[str, Bound] | None = None,
     colors: Mapping[str, Any] | None = None,
     legend: bool = True,
     ax: Axes | None = None,
@@ -60,16 +65,22 @@ def plot(
     A built-in one under its own name keeps it in every figure. Each swept environment or arrivals
     gets its own panel, unless `x` runs along them.
 
+    A large sweep or a random search is drawn faintly. Over it goes one line: its Pareto front if
+    `x` is a cost, and otherwise its best entry. The seeds that are drawn also choose that line,
+    which flatters it, so for a paper draw the result of `front` or `best` with `tune`.
+
     Args:
-        result: What `simulate` or `load` returned, or a selection from it.
+        result: What `simulate`, `load`, `best` or `front` returned, or a selection from it. For a
+            front, `x` and `y` default to its cost and its metric.
         y: `"regret"`, `"reward"`, `"messages"`, `"scalars"`, `"bits"`, or a tracked variable. By
             default regret, with a second panel of messages unless `ax` is given or `x` is no time.
             A log has `"reward_per_accepted"` and `"accepted"` in place of regret.
             One with an axis `agent` gets a panel for each algorithm and a line for each agent.
             `"agent_messages"` is a map of who sent when, and `"arms"` one of what was played.
-        x: `"round"` or `"pulls"` for curves. `"messages"`, `"scalars"` or `"bits"` for the
-            trade-off at the last round, with one point an entry and one line a sweep. Or any swept
-            setting, such as `"alpha"` or `"agents"`, for the last round's values against it.
+        x: `"round"` (the default) or `"pulls"` for curves. `"messages"`, `"scalars"`, `"bits"` or
+            a tracked number for the trade-off at the last round, with one point an entry and one
+            line a sweep. Or any swept setting, such as `"alpha"` or `"agents"`, for the last
+            round's values against it.
         per: Divide `y` by the number of each `"round"`, `"pull"` or `"agent"`. A variable with an
             axis `agent` is averaged over it by `"agent"`, and whenever `x` is no time.
         error: What bands and bars span on each side: one standard error (`"se"`), one standard
@@ -77,6 +88,10 @@ def plot(
         log: The logarithmic axes: `"x"`, `"y"` or `"xy"`. `True` means `"y"`, and `False` a linear
             y axis. By default y is logarithmic for regret per round or pull, and so is an axis of
             costs or settings that differ widely. Zero stays visible.
+        fit: Fit a power law to each line, as `slope` does, and give its exponent in the legend.
+            A line that touches zero has none. `log` then defaults to `"xy"`.
+        bound: A reference curve: a function that takes one value of `x` and returns one of `y`, as
+            drawn. A dict of functions draws several, under their keys.
         colors: Matplotlib colours by label or by sweep, in place of the defaults.
         legend: Whether to add a legend.
         ax: A panel to draw in. By default a new figure is made, without pyplot.
@@ -92,8 +107,10 @@ def plot(
         The figure, for `savefig` or for a notebook to show.
     """
     problems(result)
-    settings = {k: v for k, v in swept_settings(result).items() if k not in (*TIMES, *COSTS)}
-    validation.one_of("x", x, (*TIMES, *COSTS, *settings))
+    x, y = default_axes(result, x, y)
+    measured = (*TIMES, *COSTS, *tracked_numbers(result))
+    settings = {k: v for k, v in swept_settings(result).items() if k not in measured}
+    validation.one_of("x", x, (*measured, *settings))
     tracked = [str(name) for name in result.data_vars if name not in VARIABLES]
     if y in ("agent_regret", "agent_pulls", "estimate_error", *inside.MAPS) and y not in tracked:
         raise ValueError(f"result does not hold {y}: simulate with track=[{y!r}]")
@@ -113,32 +130,46 @@ def plot(
     validation.flag("legend", legend)
     if per is not None and shown == RATIO:
         raise ValueError(f"{RATIO} is a mean already; leave out per, or draw y='reward'")
-    log_x, log_y = _log_axes(log)
-    if (log_x or log_y) and shown in inside.MAPS and not per and x in TIMES:
-        raise ValueError(f"{shown} is drawn as a map, which takes no log")
+    validation.flag("fit", fit)
+    log_x, log_y = _log_axes("xy" if fit and log is None else log)
+    bounds = named_bounds(bound)
+    if (log_x or log_y or fit or bounds) and shown in inside.MAPS and not per and x in TIMES:
+        raise ValueError(f"{shown} is drawn as a map, which takes no log, fit or bound")
     given = Choices(colors or {}, markers or {}, labels or {}, math, width)
     choices = choices_like(like, given)
-    warn_of_stray_keys(given, [*_names(result, settings), x, shown, "messages"])
+    warn_of_stray_keys(given, [*_names(result, settings), *bounds, x, shown, "messages"])
     if error is not None and shown in (RATIO, "reward", "accepted"):
         warn_of_unknown_errors(result)
 
-    metrics = [shown, "messages"] if not (y or ax) and x in TIMES else [shown]
+    metrics = [shown, "messages"] if not (y or ax or fit or bounds) and x in TIMES else [shown]
     rows = [list(panels_of(result, metric, x, settings.get(x), per, log_y)) for metric in metrics]
+    if fit and rows[0][0].is_of_one_algorithm:
+        raise ValueError(f"fit needs one line an algorithm, but {shown} has many: select one first")
+    pen = functools.partial(Pen, choices=choices, error=error, log_x=log_x, fit=fit, bounds=bounds)
     if ax is not None:
-        return _draw_in(ax, rows[0], Pen(ax, choices, error, log_x=log_x), like, legend)
+        return _draw_in(ax, rows[0], pen(ax), like, legend)
     with layout.text_for(choices.width):
         figure, axes = layout.new_figure(len(rows), len(rows[0]), choices.width)
         remember(figure, choices, like)
         for own, panel in zip(axes, (panel for row in rows for panel in row), strict=True):
-            panel.draw(Pen(own, choices, error, log_x=log_x))
+            panel.draw(pen(own))
             title = "\n".join(choices.text(text, text.partition("(")[0]) for text in panel.title)
             title += panel.left_out.replace(" (", "\n(")
             own.set_title(title, fontsize="medium", parse_math=bool(choices.math))
         if rows[0][0].is_of_one_algorithm:
             inside.share_scales(axes)
+        if fit and len(axes) > 1:
+            list_slopes(axes)
         if legend and labelled_lines(figure):
             layout.legend_below(figure, bool(choices.math), may_widen=choices.width is None)
     return figure
+
+
+def default_axes(result: xr.Dataset, x: str | None, y: str | None) -> tuple[str, str | None]:
+    """Fill in what was left out. A front is drawn in the plane in which it was chosen."""
+    front = json.loads(result.attrs.get("front", "{}"))
+    x = front.get("cost", "round") if x is None else x
+    return x, front.get("metric") if y is None and x not in TIMES else y
 
 
 def _log_axes(log: Any) -> tuple[bool, bool | None]:
@@ -170,7 +201,7 @@ def _draw_in(ax: Axes, panels: list[Panel], pen: Pen, like: Figure | None, legen
     remember(figure, pen.choices, like)
     for layer, panel in enumerate(panels):
         note = ", ".join(pen.choices.text(text, text) for text in panel.title)
-        panel.draw(pen._replace(note=note, layer=layer))
+        panel.draw(pen._replace(note=note, layer=layer, bounds={} if layer else pen.bounds))
         if panel.left_out:
             ax.set_title(panel.left_out.strip(), fontsize="medium")
     if legend and labelled_lines(ax):

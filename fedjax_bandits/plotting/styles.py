@@ -46,6 +46,14 @@ BUILT_IN = {
     "CWOFUL": ("#aa4499", "X"),
     "CLUB": ("#f1932d", "*"),
     "HetoFedBandit": ("#437dbf", "h"),
+    "PlannedLinUCB": ("#00997a", "*"),
+    "DLUCB": ("#1965b0", "^"),
+    "RCDLUCB": ("#dc050c", "v"),
+    "DDUCB": ("#4eb265", "s"),
+    "MPUCB": ("#882e72", "o"),
+    "DisKernelUCB": ("#5544bb", "d"),
+    "LinGapE": ("#a5682a", "^"),
+    "FALinPE": ("#0088aa", "o"),
 }
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvPX<>*h"
@@ -186,9 +194,12 @@ def styles(ax: Axes, families: Mapping[str, str], choices: Choices) -> dict[str,
 def labelled_lines(owner: Axes | Figure) -> dict[str, Line2D]:
     """Return the lines by label. Matplotlib's own search drops labels that start with `_`."""
     panels = [owner] if isinstance(owner, Axes) else owner.axes
-    lines = {str(line.get_label()): line for ax in panels for line in ax.get_lines()}
-    unnamed = re.compile(r"_child\d+|_nolegend_")
-    return {label: line for label, line in lines.items() if not unnamed.fullmatch(label)}
+    lines = (line for ax in panels for line in ax.get_lines())
+    return {str(line.get_label()): line for line in filter(is_labelled, lines)}
+
+
+def is_labelled(line: Line2D) -> bool:
+    return not re.fullmatch(r"_child\d+|_nolegend_", str(line.get_label()))
 
 
 def add_legend(owner: Axes | Figure, math: bool = False, **options: Any) -> Legend:

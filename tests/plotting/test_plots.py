@@ -9,6 +9,7 @@ import pytest
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
+import fedjax_bandits as fb
 from fedjax_bandits.plotting import styles
 from fedjax_bandits.plotting.plots import plot
 from fedjax_bandits.results.statistics import compare
@@ -136,7 +137,7 @@ def test_a_built_in_algorithm_keeps_its_colour_and_shares_it_with_no_line(make_r
 
 
 def test_every_built_in_algorithm_has_a_colour():
-    assert set(NAMES) == set(styles.BUILT_IN)
+    assert set(NAMES) <= set(styles.BUILT_IN) <= set(fb.__all__)
 
 
 def test_a_new_built_in_algorithm_changes_no_colour(make_result, monkeypatch):
@@ -240,13 +241,13 @@ def test_chosen_colours(swept_result):
     assert [lines(ax)[name].get_color() for name in ("F", "Mine")] == ["grey", "red"]
 
 
-@pytest.mark.parametrize("one_sweep", [False, True])
-def test_many_long_labels_stay_distinct_and_on_the_page(make_result, one_sweep):
-    entries = {f"{'a very long label ' * 5}{i}": ([i], 0) for i in range(20)}
+@pytest.mark.parametrize(("one_sweep", "count"), [(False, 20), (True, 10)])
+def test_many_long_labels_stay_distinct_and_on_the_page(make_result, one_sweep, count):
+    entries = {f"{'a very long label ' * 5}{i}": ([i], 0) for i in range(count)}
     result = make_result(entries, families=dict.fromkeys(entries, "F") if one_sweep else None)
     figure = plot(result, "regret")
     figure.draw_without_rendering()
-    assert len({look(line)[:2] for line in figure.axes[0].get_lines()}) == 20
+    assert len({look(line)[:2] for line in figure.axes[0].get_lines()}) == count
     legend = figure.legends[0].get_window_extent()
     assert all(figure.bbox.contains(*corner) for corner in legend.corners())
     assert not legend.overlaps(figure.axes[0].bbox)
@@ -261,7 +262,9 @@ def test_labels_stay_text(make_result, x):
     assert legend_texts(ax.get_legend()) == labels
 
 
-@pytest.mark.parametrize("name", ["x", "y", "per", "error", "ax", "log", "legend", "math"])
+@pytest.mark.parametrize(
+    "name", ["x", "y", "per", "error", "ax", "log", "legend", "math", "fit", "bound"]
+)
 def test_plot_refuses(result, name):
     with pytest.raises(ValueError, match=f"^{name} must be"):
         plot(result, **{name: "nonsense"})
