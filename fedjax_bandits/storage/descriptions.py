@@ -25,6 +25,7 @@ _SCHEDULE_SAMPLES = 2**16
 # The values that were in effect before the built-in classes gained these fields.
 BEFORE_THE_FIELD: dict[str, Any] = {
     "agent": None,
+    "believed": None,
     "intercept": False,
     "protocol": "personal",
     "reward_bound": 1.0,

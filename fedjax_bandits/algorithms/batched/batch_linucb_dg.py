@@ -32,7 +32,7 @@ class BatchLinUCBDG(settings.BatchSettings, Federated):
     4. An agent's estimate is Lambda^-1 (total of u), where Lambda = ridge I + the total of x x'.
        Unlike in `DisBELUCB`, that matrix is of the pulls that were really made.
     5. From then on, it drops an arm whose x' estimate + beta sqrt(x' Lambda^-1 x) is below
-       another's lower bound.
+       another's lower bound. Ties to a relative 1e-6 stay.
     6. It plans the next policy with ExpPol, which explores the survivors evenly.
 
     Ruan et al.'s constants are unconfirmed, so there is no `paper`.

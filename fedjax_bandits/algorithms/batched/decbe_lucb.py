@@ -1,5 +1,6 @@
 """DecBE-LUCB (Amani, Lattimore, Gyorgy and Yang 2023)."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax.stacks import put
 from fedjax_bandits.algorithms.batched import batches, settings
 from fedjax_bandits.algorithms.batched.batches import Agent, Batch, Learner, Report
+from fedjax_bandits.algorithms.batched.distributions import as_believed
 from fedjax_bandits.algorithms.batched.mixing import Mixing, mixing_of, static_graph
 from fedjax_bandits.algorithms.batched.policies import Survivors
 from fedjax_bandits.components import component, normalise, static
@@ -55,6 +57,10 @@ class DecBELUCB(settings.BatchSettings, Peer):
 
         S = ln(2 N / accuracy) / sqrt(2 ln(1 / |lambda_2|)), rounded up.
 
+    Departures: Algorithm 2 as printed plays a batch's last S rounds twice, in line 4 and again in
+    lines 8 to 18; here they are played once. The messages of all S steps are counted in the batch's
+    last round. An arm whose upper bound ties with the best lower bound, to a relative 1e-6, stays.
+
     Args:
         graph: A connected, undirected NetworkX graph, an adjacency matrix of 0 and 1, or one of
             `"chain"`, `"ring"`, `"star"` and `"complete"`. Nodes 0 to N - 1 are those agents;
@@ -79,6 +85,9 @@ class DecBELUCB(settings.BatchSettings, Peer):
         warm_start: Play the G-optimal design in the first batch, in place of uniform arms.
         gram_samples: Estimate E[x x'] from this many sampled sets (Appendix B.4). It is needed
             if the env has no finite pool. Fewer than N n in the longest batch costs regret.
+        believed: The chances of a pool's sets as the agents believe them (Remark 4.3), `[sets]` or
+            `[agents, sets]`. All agents use them in place of the true ones, so row i is what they
+            believe of agent i, and E[x x'] is over the mean row.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.Pool(dim=2, arms=3, sets=4), fb.arrivals.Everyone(4)
@@ -92,6 +101,7 @@ class DecBELUCB(settings.BatchSettings, Peer):
     weights: str = static(default="max_degree", kw_only=True)
     accuracy: float = static(default=0.01, kw_only=True)
     gram_samples: int | None = static(default=None, kw_only=True)
+    believed: Any = dataclasses.field(default=None, kw_only=True)
     _preset: Preset | None = preset_field()
 
     # The algorithm. Line numbers are those of Algorithm 2, and n is (T_m - S) / 2, rounded down.
@@ -106,11 +116,8 @@ class DecBELUCB(settings.BatchSettings, Peer):
     #   learner.policy   pi_m-1: `kernels.mixed_softmax_policy` on the survivors of a set
 
     def gossip_steps(self, agents: int) -> int:
-        """Return S, from line 2. One step averages over a complete graph, whose |lambda_2| is 0."""
-        if (eigenvalue := self._mixing(agents).eigenvalue) < 1e-6:
-            return 1
-        steps = math.log(2 * agents / self.accuracy) / math.sqrt(-2 * math.log(eigenvalue))
-        return max(1, math.ceil(steps))
+        """Return S, from line 2."""
+        return self._mixing(agents).steps(agents, self.accuracy)
 
     def _grid_of(self, problem: Problem, count: int | None) -> list[Batch]:
         """Line 2: each batch's n and its length T_m, for M = `count`. `_grid` passes `batches`.
@@ -188,6 +195,7 @@ class DecBELUCB(settings.BatchSettings, Peer):
 
         The box does not define its u-bar. K_S is near the mean of u, so we take N K_S.
         """
+        problem = as_believed(problem, self.believed)
         pulls = jnp.int32(problem.agents * agent.batch.estimating)  # N n
         total = Report(agent.finished, pulls, problem.agents * agent.gossip.current)
         models, policy = agent.learner
@@ -229,7 +237,8 @@ class DecBELUCB(settings.BatchSettings, Peer):
         """Use the constants of Algorithm 2, and Lemma C.2's accuracy = beta / sqrt(d).
 
         Here beta is that of `DisBELUCB.paper`, and the width of the intervals is gamma = 2 beta.
-        This accuracy is usually far above 1, where the paper's bound (29) does not apply.
+        Theorem C.3 gives another accuracy, 6 sqrt(ln(2 d K N T / delta) / d). Both are usually far
+        above 1, where the paper's bound (29) does not apply.
         """
         settings.check_paper_sizes(delta, agents=agents, dim=dim, arms=arms, rounds=rounds)
         ridge = 5 * math.log(4 * dim * rounds / delta)
@@ -242,22 +251,13 @@ class DecBELUCB(settings.BatchSettings, Peer):
         super().__post_init__()
         validation.one_of("weights", self.weights, ("max_degree", "fastest"))
         validation.positive("accuracy", self.accuracy)
-        if self.gram_samples is not None:
-            validation.count("gram_samples", self.gram_samples)
+        settings.read_knowledge(self)
         normalise(self, graph=static_graph(self.graph), accuracy=float(self.accuracy))
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        settings.check_expected_gram(self, problem)
+        settings.check_expected_gram(self, problem, arrivals, self._most_pulls(problem))
         super().check(problem, arrivals)
-        scalars = (
-            self._mixing(problem.agents).messages * self.gossip_steps(problem.agents) * problem.dim
-        )
-        if scalars >= 2**31:
-            raise ValueError(
-                f"gossip among {problem.agents:,} agents at dim={problem.dim} would send "
-                f"{scalars:,} scalars in one exchange, and at most {2**31 - 1:,} can be counted; "
-                "use fewer agents, a larger accuracy or another graph"
-            )
+        self._mixing(problem.agents).check_countable(problem, self.accuracy)
 
     # Speed. None of this changes a result.
 

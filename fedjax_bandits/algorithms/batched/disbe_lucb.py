@@ -13,6 +13,7 @@ from fedjax_bandits._jax import control
 from fedjax_bandits._jax.stacks import put
 from fedjax_bandits.algorithms.batched import batches, settings
 from fedjax_bandits.algorithms.batched.batches import Agent, Batch, Learner, Report
+from fedjax_bandits.algorithms.batched.distributions import as_believed
 from fedjax_bandits.algorithms.batched.policies import Survivors
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Arrivals, Coded, Moment, Offer, Problem, Pull
@@ -35,7 +36,7 @@ class DisBELUCB(settings.BatchSettings, Federated):
     3. The server returns the total of u to all.
     4. Each agent works out Lambda and the estimate, as below.
     5. From then on, it drops an arm whose x' estimate + beta sqrt(x' Lambda^-1 x) is below
-       another's lower bound.
+       another's lower bound. Ties to a relative 1e-6 stay.
     6. It plans the next policy with ExpPol, the paper's way to explore the survivors evenly.
 
     The mean in Lambda is over the known distribution of decision sets and the policy just played:
@@ -63,6 +64,9 @@ class DisBELUCB(settings.BatchSettings, Federated):
             takes (Appendix B.3). Entries are clipped at n `reward_bound`.
         reward_bound: A bound on the mean size of an entry of x y, which only `resolution` needs. By
             default it is the environment's reward scale.
+        believed: The chances of a pool's sets as the agents believe them (Remark 4.3), `[sets]` or
+            `[agents, sets]`. All agents use them in place of the true ones, so row i is what they
+            believe of agent i, and E[x x'] is over the mean row.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.Pool(dim=2, arms=3, sets=4), fb.arrivals.Everyone(4)
@@ -75,6 +79,7 @@ class DisBELUCB(settings.BatchSettings, Federated):
     _: KW_ONLY
     resolution: float | None = None
     reward_bound: float | None = None
+    believed: Any = None
     _preset: Preset | None = preset_field()
 
     # The algorithm. Line numbers are those of Algorithm 1, and n is its T_m / 2, rounded down.
@@ -122,6 +127,7 @@ class DisBELUCB(settings.BatchSettings, Federated):
 
     def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Coded]:
         """Line 8: send u. Also keep E[x x'] under the policy that was just played, for (3)."""
+        problem = as_believed(problem, self.believed)
         upload = Report(agent.finished, agent.gathered.pulls, agent.gathered.reward_sums)
         models, policy = agent.learner
         survivors = self._survivors(models, agent.finished)
@@ -138,7 +144,7 @@ class DisBELUCB(settings.BatchSettings, Federated):
 
     def receive(self, problem: Problem, agent: Agent, answer: Coded, now: Moment) -> Agent:
         """Line 10: work out Lambda, theta and the next policy."""
-        total = answer.content
+        problem, total = as_believed(problem, self.believed), answer.content
 
         def learn(agent: Agent) -> Agent:
             # (3) and (4): Lambda = ridge I + N n E[x x'], and theta = Lambda^-1 (sum of u).
@@ -222,14 +228,13 @@ class DisBELUCB(settings.BatchSettings, Federated):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.gram_samples is not None:
-            validation.count("gram_samples", self.gram_samples)
+        settings.read_knowledge(self)
         for name in ("resolution", "reward_bound"):
             if getattr(self, name) is not None:
                 validation.positive(name, getattr(self, name))
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        settings.check_expected_gram(self, problem)
+        settings.check_expected_gram(self, problem, arrivals, self._most_pulls(problem))
         super().check(problem, arrivals)
 
     def _left_out(self, rewards: Rewards) -> dict[str, Any]:

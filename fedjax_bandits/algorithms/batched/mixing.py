@@ -1,6 +1,7 @@
-"""DecBE-LUCB's gossip weights. They set the batch grid, so NumPy finds them before play starts."""
+"""The weights and steps of gossip. They set the batches, so NumPy finds them before play starts."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_bandits import graphs
+from fedjax_bandits.interfaces import Problem
 
 _DESCENT_STEPS = 600
 # The eigenvalues take N^3 time: once, or in each step of the descent.
@@ -18,6 +20,22 @@ class Mixing(NamedTuple):
     weights: np.ndarray | None  # P, unless it has the max-degree weights of any `Peer`
     eigenvalue: float  # |lambda_2|
     messages: int  # in one round of gossip
+
+    def steps(self, agents: int, accuracy: float) -> int:
+        """Return S of (29) in Amani et al. (2023). One step averages over a complete graph."""
+        if self.eigenvalue < 1e-6:
+            return 1
+        steps = math.log(2 * agents / accuracy) / math.sqrt(-2 * math.log(self.eigenvalue))
+        return max(1, math.ceil(steps))
+
+    def check_countable(self, problem: Problem, accuracy: float) -> None:
+        scalars = self.messages * self.steps(problem.agents, accuracy) * problem.dim
+        if scalars >= 2**31:
+            raise ValueError(
+                f"gossip among {problem.agents:,} agents at dim={problem.dim} would send "
+                f"{scalars:,} scalars in one exchange, and at most {2**31 - 1:,} can be counted; "
+                "use fewer agents or another graph"
+            )
 
 
 def static_graph(graph: Any) -> str | tuple[tuple[int, ...], ...]:
@@ -49,7 +67,8 @@ def mixing_of(graph: Any, agents: int, weights: str) -> Mixing:
 
 def _check_size(agents: int, weights: str) -> None:
     if agents > _MOST_AGENTS[weights]:
-        fix = "weights='max_degree'" if agents <= _MOST_AGENTS["max_degree"] else "DisBELUCB"
+        fits = agents <= _MOST_AGENTS["max_degree"]
+        fix = "weights='max_degree'" if fits else "an algorithm with a server"
         raise ValueError(
             f"a graph of {agents:,} agents is too large: weights={weights!r} takes at most "
             f"{_MOST_AGENTS[weights]:,}, since it needs the eigenvalues of a {agents} x {agents} "

@@ -9,16 +9,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from fedjax_bandits._jax import control, random
+from fedjax_bandits._jax import random
 from fedjax_bandits._jax.fusing import fused
-from fedjax_bandits.interfaces import DecisionPool, Offer, Problem, set_shares
+from fedjax_bandits.algorithms.batched.distributions import (
+    draw_counts,
+    draw_sets,
+    sampled_gram,
+    shares_of,
+)
+from fedjax_bandits.interfaces import DecisionPool, Offer, Problem
 from fedjax_bandits.kernels import exploration
 from fedjax_bandits.kernels.design import ITERATIONS, design_gram, g_optimal_design
-
-_CHUNK = 256  # sets sampled at once, so that memory does not grow with the sample
-
 
 Survivors = Callable[[Array, Array], Array]  # from one set's features and available arms
 ExpPol = Callable[..., exploration.SoftmaxMixture]  # from sets, survivors, designs and counts
@@ -54,7 +57,7 @@ class PoolPolicy(NamedTuple):
         if sample is None:
             return PoolPolicy(random.accumulate(sets[2]))
         counts = sample.counts
-        counts = _draw_counts(pool, sample.key, sample.size) if counts is None else counts
+        counts = draw_counts(pool, sample.key, sample.size) if counts is None else counts
         mixture = exp_pol(*sets, counts)
         policy = jax.vmap(exploration.mixed_softmax_policy, (None, 0, 0, 0))(mixture, *sets)
         return PoolPolicy(random.accumulate(policy))
@@ -64,12 +67,8 @@ class PoolPolicy(NamedTuple):
     ) -> Float[Array, "dim dim"]:
         """Return E[x x'] over all agents' sets: exactly, or over `samples` draws."""
         pool = _pool(problem)
-        if samples is None:
-            shares = set_shares(pool)
-        else:
-            shares = _draw_counts(pool, key, samples).astype(float) / samples
         probabilities = jnp.diff(self.cumulative, axis=1, prepend=0)
-        return design_gram(pool.features, shares[:, None] * probabilities)
+        return design_gram(pool.features, shares_of(pool, key, samples)[:, None] * probabilities)
 
     def draw_arm(self, survivors: Survivors, offer: Offer) -> Int[Array, ""]:
         """Look up the offered set. `renewed` has already applied `survivors` to every set."""
@@ -92,7 +91,7 @@ class SampledPolicy(NamedTuple):
         """Return the next batch's policy. Without a sample, it is the G-optimal design."""
         if sample is None:
             return self.first(problem, warm_start=True)
-        features = _draw_sets(problem, sample.key, sample.most)
+        features = draw_sets(problem, sample.key, sample.most)
         sets = _with_designs(survivors, features, jnp.ones(features.shape[:2], bool))
         mixture = exp_pol(*sets, jnp.arange(sample.most) < sample.size)
         return SampledPolicy(mixture, jnp.int32(ITERATIONS))
@@ -101,17 +100,9 @@ class SampledPolicy(NamedTuple):
         self, problem: Problem, survivors: Survivors, key: PRNGKeyArray, samples: int | None
     ) -> Float[Array, "dim dim"]:
         """Return the mean of x x' over `samples` draws."""
-        assert samples is not None
         every_arm = jnp.ones(problem.arms, bool)
-
-        def add_chunk(total: Array, start: Array) -> tuple[Array, None]:
-            sets = _draw_sets(problem, jax.random.fold_in(key, start), _CHUNK)
-            policy = jax.vmap(lambda arms: self._probabilities(survivors, arms, every_arm))(sets)
-            wanted = start + jnp.arange(_CHUNK) < samples
-            return total + design_gram(sets, wanted[:, None] * policy), None
-
-        starts = jnp.arange(0, samples, _CHUNK, dtype=jnp.int32)
-        return control.scan(add_chunk, jnp.zeros((problem.dim,) * 2), starts)[0] / samples
+        policy = jax.vmap(lambda arms: self._probabilities(survivors, arms, every_arm))
+        return sampled_gram(problem, key, samples, policy)
 
     def draw_arm(self, survivors: Survivors, offer: Offer) -> Int[Array, ""]:
         probabilities = self._probabilities(survivors, offer.features, offer.available)
@@ -134,25 +125,3 @@ def _with_designs(
 ) -> tuple[Array, Array, Array]:
     kept = jax.vmap(survivors)(features, available)
     return features, kept, fused(lambda: g_optimal_design(features, kept))
-
-
-def _draw_counts(pool: DecisionPool, key: PRNGKeyArray, size: ArrayLike) -> Array:
-    """Count each set among `size` draws from the agents' mean distribution."""
-    cumulative = random.accumulate(set_shares(pool).astype(jnp.float32))
-
-    def add_chunk(chunk: Array, counts: Array) -> Array:
-        sets = jax.vmap(random.categorical, (0, None))(
-            random.bits(key, chunk, (_CHUNK,)), cumulative
-        )
-        wanted = chunk * _CHUNK + jnp.arange(_CHUNK, dtype=jnp.int32) < size
-        return counts.at[sets].add(wanted.astype(jnp.int32))
-
-    chunks = -(-jnp.int32(size) // _CHUNK)
-    return control.fori_loop(jnp.int32(0), chunks, add_chunk, jnp.zeros_like(cumulative, jnp.int32))
-
-
-def _draw_sets(problem: Problem, key: PRNGKeyArray, size: int) -> Array:
-    assert problem.sample_set is not None
-    with jax.threefry_partitionable(True):  # the same draws, whatever the caller has set
-        keys = jax.random.split(key, size)
-    return jax.vmap(problem.sample_set)(keys).astype(float)

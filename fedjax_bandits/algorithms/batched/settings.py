@@ -11,7 +11,7 @@ from jaxtyping import Array
 from fedjax_bandits import validation
 from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.algorithms.batched.batches import Batch
-from fedjax_bandits.components import component, static
+from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Problem
 from fedjax_bandits.interfaces.left_out import Rewards, scale_for
 
@@ -42,15 +42,7 @@ class BatchSettings(Algorithm):
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
         name = type(self).__name__
-        if not problem.everyone:
-            raise ValueError(
-                f"{name} needs every agent to act in every round, since its batches are planned "
-                f"in advance: use arrivals.Everyone, not {type(arrivals).__name__}"
-            )
-        if problem.models > 1:
-            raise ValueError(
-                f"{name} needs one parameter for all arms, but this env has one for each arm"
-            )
+        check_planned_ahead(self, problem, arrivals)
         if not _knows_sets(problem) and self.exploration != "g_optimal":
             raise ValueError(
                 f"{name} with exploration={self.exploration!r} samples decision sets, which this "
@@ -86,6 +78,10 @@ class BatchSettings(Algorithm):
     def _grid(self, problem: Problem) -> list[Batch]:
         return self._grid_of(problem, self.batches)
 
+    def _most_pulls(self, problem: Problem) -> int:
+        """Return N n for the longest batch that ends in an exchange."""
+        return max((problem.agents * batch.estimating for batch in self._grid(problem)), default=1)
+
     @abc.abstractmethod
     def _grid_of(self, problem: Problem, count: int | None) -> list[Batch]:
         """Plan `count` batches, and return those that would be played, except the last."""
@@ -97,11 +93,34 @@ def common_fields(exploration: str) -> tuple[str, ...]:
     return () if exploration == "own" else fields
 
 
-def check_expected_gram(algorithm: Any, problem: Problem) -> None:
-    """Refuse a problem on which agents cannot work out E[x x']."""
+def check_planned_ahead(algorithm: Any, problem: Problem, arrivals: Arrivals) -> None:
+    """Refuse a problem whose batches cannot be planned in advance, with one Gram matrix."""
     name = type(algorithm).__name__
-    if not problem.everyone or problem.models > 1:
-        return  # `BatchSettings.check` refuses these with a clearer message
+    if not problem.everyone:
+        raise ValueError(
+            f"{name} needs every agent to act in every round, since its batches are planned "
+            f"in advance: use arrivals.Everyone, not {type(arrivals).__name__}"
+        )
+    if problem.models > 1:
+        raise ValueError(
+            f"{name} needs one parameter for all arms, but this env has one for each arm"
+        )
+
+
+def read_knowledge(algorithm: Any) -> None:
+    """Check `gram_samples` and `believed`, and scale the chances to sum to 1."""
+    if algorithm.gram_samples is not None:
+        validation.count("gram_samples", algorithm.gram_samples)
+    if (believed := algorithm.believed) is not None:
+        has_rows = getattr(believed, "ndim", None) == 2 or _holds_lists(believed)
+        axes: dict[str, None] = {"agents": None, "sets": None} if has_rows else {"sets": None}
+        normalise(algorithm, believed=validation.weights("believed", believed, **axes))
+
+
+def check_expected_gram(algorithm: Any, problem: Problem, arrivals: Arrivals, enough: int) -> None:
+    """Refuse a problem on which agents cannot work out E[x x']. `enough` samples are advised."""
+    name = type(algorithm).__name__
+    check_planned_ahead(algorithm, problem, arrivals)
     if not _knows_sets(problem):
         raise ValueError(
             f"{name} needs the distribution of decision sets, which this env does not give: "
@@ -109,12 +128,31 @@ def check_expected_gram(algorithm: Any, problem: Problem) -> None:
         )
     if (algorithm.gram_samples or 0) >= 2**31:
         raise ValueError(f"gram_samples must be below 2**31, got {algorithm.gram_samples}")
+    if algorithm.believed is not None:
+        _check_believed(algorithm.believed.shape, problem)
     if problem.pool is None and algorithm.gram_samples is None:
-        longest = max((batch.estimating for batch in algorithm._grid(problem)), default=0)
         raise ValueError(
             f"{name} must estimate its Gram matrix, since this env has no finite pool of decision "
-            f"sets: set gram_samples, to {problem.agents * longest or 1} or more for full accuracy"
+            f"sets: set gram_samples, to {enough} or more for full accuracy"
         )
+
+
+def _check_believed(shape: tuple[int, ...], problem: Problem) -> None:
+    if problem.pool is None:
+        raise ValueError(
+            "believed gives the chances of a pool's sets, but this env has no finite pool: use an "
+            "env such as Pool, or leave believed out and set gram_samples"
+        )
+    sets = len(problem.pool.features)
+    if shape not in ((sets,), (1, sets), (problem.agents, sets)):
+        raise ValueError(
+            f"believed must have shape [sets={sets}] or [agents={problem.agents}, sets={sets}], "
+            f"got {list(shape)}"
+        )
+
+
+def _holds_lists(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(hasattr(row, "__len__") for row in value)
 
 
 def check_paper_sizes(delta: float, **sizes: int) -> None:
