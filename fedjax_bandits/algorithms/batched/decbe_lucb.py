@@ -18,7 +18,13 @@ from fedjax_bandits.algorithms.batched.policies import Survivors
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Arrivals, Moment, Offer, Problem, Pull
 from fedjax_bandits.interfaces.left_out import or_one
-from fedjax_bandits.interfaces.presets import Preset, made_for, preset_field
+from fedjax_bandits.interfaces.presets import (
+    FROM_PROBLEM,
+    Preset,
+    made_for,
+    preset_field,
+    sizes_optional,
+)
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.network.inbox import Inbox
 from fedjax_bandits.network.peer import Peer
@@ -223,13 +229,14 @@ class DecBELUCB(settings.BatchSettings, Peer):
     # Settings and checks.
 
     @classmethod
+    @sizes_optional
     def paper(
         cls,
         *,
-        agents: int,
-        dim: int,
-        arms: int,
-        rounds: int,
+        agents: int = FROM_PROBLEM,
+        dim: int = FROM_PROBLEM,
+        arms: int = FROM_PROBLEM,
+        rounds: int = FROM_PROBLEM,
         graph: Any = "ring",
         delta: float = 0.01,
         exploration: str = "own",

@@ -18,7 +18,13 @@ from fedjax_bandits.algorithms.batched.policies import Survivors
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Arrivals, Coded, Moment, Offer, Problem, Pull
 from fedjax_bandits.interfaces.left_out import Rewards, or_one, scale_for
-from fedjax_bandits.interfaces.presets import Preset, made_for, preset_field
+from fedjax_bandits.interfaces.presets import (
+    FROM_PROBLEM,
+    Preset,
+    made_for,
+    preset_field,
+    sizes_optional,
+)
 from fedjax_bandits.interfaces.traffic import BITS
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.network.federated import Federated
@@ -177,13 +183,14 @@ class DisBELUCB(settings.BatchSettings, Federated):
     # Settings and checks.
 
     @classmethod
+    @sizes_optional
     def paper(
         cls,
         *,
-        agents: int,
-        dim: int,
-        arms: int,
-        rounds: int,
+        agents: int = FROM_PROBLEM,
+        dim: int = FROM_PROBLEM,
+        arms: int = FROM_PROBLEM,
+        rounds: int = FROM_PROBLEM,
         delta: float = 0.01,
         exploration: str = "own",
         quantized: bool = False,
@@ -194,7 +201,8 @@ class DisBELUCB(settings.BatchSettings, Federated):
         They are ridge = 5 ln(4 d T / delta) and beta = 6 sqrt(ln(2 K N T / delta)) + sqrt(ridge).
         `gram_samples` takes beta from Lemma B.3, at the largest error that it allows, and must be
         enough to keep within that error. `quantized` sets `resolution` to beta / (N sqrt(d T)), and
-        then doubles beta. A problem of other sizes is refused.
+        then doubles beta. Sizes that are left out are each problem's own. A problem that differs
+        from given ones is refused.
         """
         settings.check_paper_sizes(delta, agents=agents, dim=dim, arms=arms, rounds=rounds)
         ridge = 5 * math.log(4 * dim * rounds / delta)
