@@ -1,22 +1,28 @@
 """DisBE-LUCB, DecBE-LUCB and BatchLinUCB-DG against NumPy, at their edges, and on bad settings."""
 
-import functools
-from typing import Any
+import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fedjax_bandits as fb
-from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance
 from tests.algorithms import plain_batches as plain
-from tests.algorithms.batch_parts import batch_grid
+from tests.algorithms.batch_parts import (
+    AGENTS,
+    ARMS,
+    DIM,
+    ROUNDS,
+    SETS,
+    assert_drawn_from,
+    batch_grid,
+    play,
+    scripted,
+)
 
 pytestmark = pytest.mark.usefixtures("no_edits")
-AGENTS, DIM, ARMS, SETS, ROUNDS = 4, 3, 5, 6, 600
 FIGURE_1 = {"dim": 4, "arms": 20, "rounds": 100_000}
 
 
@@ -24,50 +30,6 @@ FIGURE_1 = {"dim": 4, "arms": 20, "rounds": 100_000}
 def float64():
     with jax.enable_x64():
         yield
-
-
-@functools.partial(jax.jit, static_argnames=("agents", "rounds"))
-def play(algorithm, env, seed=0, agents=AGENTS, rounds=ROUNDS):
-    arrivals, key = fb.arrivals.Everyone(agents), jax.random.key(seed)
-    return fb.rollout(algorithm, env, arrivals, key, rounds=rounds, record=rounds)
-
-
-@fb.component
-class Scripted(PoolEnvironment):
-    """A pool with arm masks and uneven agents, whose draws the test knows."""
-
-    sets: Any
-    available: Any
-    probabilities: Any
-    theta: Any
-    met: Any  # [rounds, agents]
-    noise: Any
-
-    reward_scale = 1.0  # or each program would measure it
-
-    def init(self, key, agents):
-        return PoolInstance(self.sets, self.sets @ self.theta, self.available, self.probabilities)
-
-    def draw(self, instance, key, pull, agent):
-        index, noise = (jnp.ravel(x).at[pull].get(mode="clip") for x in (self.met, self.noise))
-        means = instance.means[index]
-        return fb.Draw(
-            self.sets[index], means, means + noise, self.available[index], {"set": index}
-        )
-
-
-def scripted(seed, noise_std=0.3):
-    rng = np.random.default_rng(seed)
-    sets, theta = rng.normal(size=(SETS, ARMS, DIM)), rng.normal(size=DIM)
-    probabilities = rng.dirichlet(np.full(SETS, 3), AGENTS)
-    return Scripted(
-        sets / np.linalg.norm(sets, axis=-1, keepdims=True),
-        rng.permuted(np.tile(np.arange(ARMS) > 0, (SETS, 1)), axis=1),
-        probabilities,
-        theta / np.linalg.norm(theta),
-        np.stack([rng.choice(SETS, ROUNDS, p=row) for row in probabilities], axis=1),
-        noise_std * rng.normal(size=(ROUNDS, AGENTS)),
-    )
 
 
 def learners_of(run):
@@ -85,6 +47,8 @@ def assert_follows_numpy(algorithm, world, exchange, *, empirical=False):
     grid = batch_grid(algorithm, agents=AGENTS, dim=DIM, rounds=ROUNDS)
     beta = 1 if algorithm.beta is None else algorithm.beta
     constants = {"beta": beta, "ridge": algorithm.ridge, "empirical": empirical}
+    if (believed := getattr(algorithm, "believed", None)) is not None:
+        world = dataclasses.replace(world, probabilities=np.broadcast_to(believed, (AGENTS, SETS)))
     estimates, policies, empty = plain.replay(world, arms, grid, exchange=exchange, **constants)
     np.testing.assert_allclose(learners.models.estimate, estimates, atol=1e-3)
     np.testing.assert_allclose(learners.policy.cumulative, policies[-1].cumsum(axis=2), atol=1e-3)
@@ -92,9 +56,7 @@ def assert_follows_numpy(algorithm, world, exchange, *, empirical=False):
     ends = [batch.end for batch in grid]
     batch_of = np.searchsorted(ends, np.arange(1, ROUNDS + 1))[:, None]
     chances = np.array(policies)[batch_of, np.arange(AGENTS), world.met]
-    assert np.take_along_axis(chances, arms[..., None], 2).min() > 0
-    surplus = np.bincount(arms.ravel()) - chances.sum(axis=(0, 1))
-    assert (surplus**2 <= 16 * np.sum(chances * (1 - chances), axis=(0, 1))).all()
+    assert_drawn_from(chances, arms)
     assert (np.flatnonzero(np.diff(run.messages.sum(axis=1))) + 2).tolist() == ends
     return run, empty
 
@@ -141,14 +103,30 @@ def test_a_gram_matrix_that_overflows_fails_the_run():
     assert run.failed_round >= batch_grid(agents=AGENTS, dim=DIM, rounds=ROUNDS)[0].end
 
 
-def test_decbe_follows_numpy():
+@pytest.mark.slow
+def test_disbe_takes_its_gram_matrix_from_what_it_believes():
+    believed = np.random.default_rng(0).dirichlet(np.ones(SETS))
+    assert_follows_numpy(quantised(believed=believed), scripted(0), rounded(0.25))
+
+
+@pytest.mark.slow
+def test_a_belief_stands_for_the_chances_in_shared_exploration_sets_too():
+    world, other = scripted(0), scripted(1).probabilities
+    mistaken = play(fb.DisBELUCB(believed=other), world)
+    misinformed = play(fb.DisBELUCB(), dataclasses.replace(world, probabilities=other))
+    np.testing.assert_array_equal(mistaken.arms, misinformed.arms)
+    assert (mistaken.arms != play(fb.DisBELUCB(), world).arms).any()
+
+
+def test_decbe_follows_numpy_under_a_wrong_belief():
     mixing = np.array([[2, 1, 0, 0], [1, 1, 1, 0], [0, 1, 1, 1], [0, 0, 1, 2]]) / 3
     eigenvalue, steps = (1 + np.sqrt(2)) / 3, 4  # ln(8 / 0.7) / sqrt(2 ln 1.243) = 3.7
 
     def exchange(sums, rounds):
         return AGENTS * plain.chebyshev(sums, mixing, eigenvalue, steps)
 
-    algorithm = fb.DecBELUCB("chain", accuracy=0.7, exploration="own")
+    believed = scripted(1).probabilities
+    algorithm = fb.DecBELUCB("chain", accuracy=0.7, exploration="own", believed=believed)
     run, _ = assert_follows_numpy(algorithm, scripted(0), exchange)
     np.testing.assert_array_equal(run.messages[-1], [0, 0, 2 * 3 * steps * 3])
     np.testing.assert_array_equal(run.scalars[-1], DIM * run.messages[-1])
@@ -252,6 +230,8 @@ def test_the_papers_constants_for_its_variants():
         (lambda: fb.DisBELUCB(gram_samples=0.5), "gram_samples"),
         (lambda: fb.DisBELUCB(warm_start="yes"), "warm_start"),
         (lambda: fb.BatchLinUCBDG(exploration="g-optimal"), "did you mean 'g_optimal'"),
+        (lambda: fb.DisBELUCB(believed=[1, -1, 1]), "believed must be non-negative"),
+        (lambda: fb.DecBELUCB(believed=[[1, 1], [1]]), "believed must be an array of numbers"),
         (lambda: fb.DecBELUCB(accuracy=0), "accuracy"),
         (lambda: fb.DecBELUCB(weights="metropolis"), "weights"),
         (lambda: fb.DisBELUCB.paper(agents=0, **FIGURE_1), "agents"),
@@ -277,6 +257,9 @@ RECORDED = fb.envs.Recorded(np.ones((400, 3, 2)), np.ones((400, 3)))
         (fb.DisBELUCB(), PER_ARM, EVERYONE, "one parameter for all arms"),
         (fb.DisBELUCB(), fb.envs.UniformBox(2, 3), EVERYONE, "set gram_samples"),
         (fb.DisBELUCB(gram_samples=9), RECORDED, EVERYONE, "distribution of decision sets"),
+        (fb.DisBELUCB(believed=[1, 1]), POOL, EVERYONE, r"shape \[sets=100\]"),
+        (fb.DecBELUCB(believed=np.ones((3, 100))), POOL, EVERYONE, "agents=4"),
+        (fb.DisBELUCB(believed=[1]), fb.envs.UniformBox(2, 3), EVERYONE, "no finite pool: use"),
         (fb.BatchLinUCBDG(), RECORDED, EVERYONE, "use exploration='g_optimal'"),
         (fb.DecBELUCB(1 - np.eye(3)), POOL, EVERYONE, "graph has 3 nodes, but there are 4 agents"),
     ],

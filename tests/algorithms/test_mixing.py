@@ -136,7 +136,7 @@ def start(algorithm, agents, dim=2):
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (lambda: start(fb.DecBELUCB(), 10**5), "100,000 agents.*at most 5,000.*DisBELUCB"),
+        (lambda: start(fb.DecBELUCB(), 10**5), "100,000 agents.*at most 5,000.*a server"),
         (lambda: start(fb.DecBELUCB("complete"), 5001), "5,001 agents"),
         (lambda: start(fb.DecBELUCB(weights="fastest"), 1001), "1,001 agents.*or weights='max_"),
         (lambda: start(fb.DecBELUCB("chain"), 500, dim=1200), "500 agents at dim=1200"),

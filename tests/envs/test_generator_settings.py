@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fedjax_bandits as fb
-from fedjax_bandits.algorithms.batched.policies import _draw_sets
+from fedjax_bandits.algorithms.batched.distributions import draw_sets
 
 ROWS = np.arange(60)
 
@@ -18,7 +18,7 @@ def started(env):
 def sampled_sets(key):
     env = fb.envs.UniformBox(2, 3)
     problem = fb.Problem(1, 3, 2, 1, 1, 1, True, (), None, env.set_sampler(env.init(key, 1)))
-    return _draw_sets(problem, key, 5)
+    return draw_sets(problem, key, 5)
 
 
 @pytest.mark.slow
