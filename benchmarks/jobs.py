@@ -6,7 +6,7 @@ from dataclasses import dataclass
 ALPHA, GAMMA, BETA, BOX_NOISE = 1.0, 5.0, 0.5, 0.3
 # Amani et al.'s Figure 1.
 SETS, POOL_NOISE, DELTA = 100, 0.1, 0.01
-SYNCHRONOUS = {"DisLinUCB", "DisBELUCB", "PrivateFedLinUCB"}
+SYNCHRONOUS = {"DisLinUCB", "DisBELUCB", "PlannedLinUCB", "PrivateFedLinUCB"}
 # The problem of `reproduce beyond-linear` that each runs on, and its settings.
 BEYOND_LINEAR: dict[str, tuple[str, dict[str, float]]] = {
     "UCBGLM": ("clicks", {}),
@@ -61,4 +61,5 @@ FIGURE_3 = Job(("OFUL", "FedLinUCB", "AsyncLinUCB"))
 FIRST_TRY = Job(FIGURE_3.algorithms, dim=5, rounds=2_000, seeds=10)
 DISLINUCB = Job(("DisLinUCB",), agents=10, dim=4, arms=20, rounds=100_000)
 DISBELUCB = Job(("DisBELUCB",), agents=10, dim=4, arms=20, rounds=100_000)
+PLANNED = Job(("PlannedLinUCB",), agents=10, dim=4, arms=20, rounds=100_000)
 PRIVATE = Job(("PrivateFedLinUCB",), agents=10, dim=4, arms=20, rounds=30_000)

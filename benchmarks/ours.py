@@ -55,6 +55,7 @@ def _parts(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:
         "AsyncLinUCB": fb.AsyncLinUCB(GAMMA * scale, **box),
         "DisLinUCB": fb.DisLinUCB(**pool),
         "DisBELUCB": fb.DisBELUCB(),
+        "PlannedLinUCB": fb.PlannedLinUCB(),
         "PrivateFedLinUCB": fb.PrivateFedLinUCB(lazy=True, **pool),
     }
     algorithms = {name: known[name] for name in job.algorithms}

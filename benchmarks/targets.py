@@ -17,6 +17,7 @@ from benchmarks.jobs import (
     FEDLINUCB,
     FIGURE_3,
     ONE_CALL,
+    PLANNED,
     PRIVATE,
     Job,
 )
@@ -51,12 +52,18 @@ def _seconds(name: str, job: Job) -> Target:
     return Target(f"{name}: seconds", m.seconds(job))
 
 
+def _flat_memory(name: str, job: Job) -> Target:
+    memory = m.growth("memory", job, rounds=10 * job.rounds)
+    return Target(f"{name}, ten times the rounds: memory", memory, at_most=1.1)
+
+
 def _beyond_linear(name: str) -> list[Target]:
     keeps_all_pulls = name in ("UCBGLM", "FedGLBUCB")
     job = Job((name,), agents=10, dim=4, arms=10, rounds=200 if name == "UCBGLM" else 2_000)
-    memory = m.growth("memory", job, rounds=10 * job.rounds)
-    steady = Target(f"{name}, ten times the rounds: memory", memory, at_most=1.1)
-    return [_speed(name, job, ITS_NUMPY, 10), *([] if keeps_all_pulls else [steady])]
+    return [
+        _speed(name, job, ITS_NUMPY, 10),
+        *([] if keeps_all_pulls else [_flat_memory(name, job)]),
+    ]
 
 
 _LONG = Job(seeds=4)  # few seeds, since it also runs for 300,000 rounds
@@ -113,6 +120,12 @@ TARGETS = [
     _seconds("Async-LinUCB", Job(("AsyncLinUCB",))),
     _seconds("OFUL", Job(("OFUL",))),
     _seconds("DisBE-LUCB", DISBELUCB),
+    Target(
+        "Planned LinUCB: time against DisBE-LUCB",
+        m.time_ratio(Side(OURS, PLANNED), Side(OURS, DISBELUCB)),
+        at_most=2,
+    ),
+    _flat_memory("Planned LinUCB", replace(PLANNED, seeds=4)),
     _speed("DisLinUCB", DISLINUCB, NUMBA, 1.5),
     _seconds("Lazy Private-FedLinUCB", PRIVATE),
     *(target for name in BEYOND_LINEAR for target in _beyond_linear(name)),

@@ -43,6 +43,7 @@ REFUSED = {
     "DisBELUCB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "gram_samples")],
     "FedPE": [ONE_AGENT, (FRESH_SETS, EVERYONE, "fixed")],
     "MostPopular": [(FIXED_SET, EVERYONE, "popularity")],
+    "PlannedLinUCB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "gram_samples")],
     "HetoFedBandit": [ONE_AGENT, (PER_ARM, EVERYONE, "arm")],
 } | {name: [(PER_ARM, EVERYONE, "arm")] for name in ONE_MODEL}
 
