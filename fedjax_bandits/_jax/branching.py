@@ -104,6 +104,21 @@ def _any_of_batch(size: int, batched: list[bool], holds: Array) -> tuple[Array, 
     return any_run(holds.any()), False
 
 
+@jax.custom_batching.custom_vmap
+def while_others_run(is_finished: Array) -> Array:
+    """Return `is_finished` under `vmap`, and else False.
+
+    A loop that `any_run` keeps going must mask its finished runs. A lone run has left the loop by
+    then, so its mask is a constant, which XLA removes.
+    """
+    return jnp.zeros_like(is_finished)
+
+
+@while_others_run.def_vmap
+def _finished_in_batch(size: int, batched: list[bool], is_finished: Array) -> tuple[Array, bool]:
+    return is_finished, True
+
+
 def until_all_finish(
     unfinished: Callable[[State], Array], step: Callable[[State], State], start: State, steps: int
 ) -> State:

@@ -23,6 +23,7 @@ from fedjax_bandits.interfaces.presets import check_sizes, with_sizes
 
 _INSTANCES, _DRAWS = 8, 256  # the sample has twice `_DRAWS` pulls of each instance
 _DRAWS_AT_ONCE = 32
+_COMPARED_PULLS = 4096
 _SAMPLING_ERROR = 1.25  # the factor by which a sample may differ by chance
 
 
@@ -110,6 +111,12 @@ def follows_scale(algorithm: Algorithm) -> bool:
     return rewards.asked_for_scale
 
 
+def draws_other_arms(env: Environment, agents: int, pulls: int) -> bool:
+    """Tell whether a sample of a run's pulls shows more than one arm set. A traced env may not."""
+    found = _at_once(call_retraced, functools.partial(_differ, agents), unshared(env), float(pulls))
+    return not _is_traced(found) and bool(found)
+
+
 class _Listener:
     asked_for_scale = False
 
@@ -148,6 +155,22 @@ def _confirmed(stated: Any, measured: Any, slack: float) -> Any:
     if _is_traced(fits):
         return jnp.where(fits, stated, measured)
     return float(stated if fits else measured)
+
+
+def _differ(agents: int, env: Environment, pulls: Array) -> Array:
+    env, key = in_working_precision(env), random.seed_key(0)
+    instance, places = env.init(key, agents), jnp.arange(_COMPARED_PULLS, dtype=jnp.int32)
+    spread = jnp.round(places * ((pulls - 1) / (_COMPARED_PULLS - 1))).astype(jnp.int32)
+
+    def arms(pull: Array, agent: Array) -> list[Array]:
+        drawn = env.draw(instance, random.seed_key(1), pull, agent)
+        return jax.tree.leaves((drawn.features, drawn.available))
+
+    def differs(slot: tuple[Array, Array]) -> Array:
+        pairs = zip(arms(*slot), arms(places[0], places[0]), strict=True)
+        return jnp.stack([~jnp.array_equal(*pair, equal_nan=True) for pair in pairs]).any()
+
+    return jax.lax.map(differs, (spread, places % agents), batch_size=_DRAWS_AT_ONCE).any()
 
 
 def _measure(agents: int, env: Environment, pulls: Array) -> _Measured:

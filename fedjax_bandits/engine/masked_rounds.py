@@ -17,21 +17,22 @@ from fedjax_bandits._jax import control
 from fedjax_bandits._jax.branching import until_all_finish
 from fedjax_bandits._jax.masking import masking, select
 from fedjax_bandits._jax.stacks import take
-from fedjax_bandits.components import is_built_in
 from fedjax_bandits.engine.segments import Segment, block_rounds, power_of_two
+from fedjax_bandits.engine.stopping import is_running
 from fedjax_bandits.engine.turns import (
     Played,
     as_turns,
+    check_answer,
     check_health,
     exchange_if,
-    learn_from,
+    ignores_empty_slots,
+    learn_if,
     make_pull,
     nothing_played,
     score,
 )
 from fedjax_bandits.engine.world import Slots, World, draw_offers
 from fedjax_bandits.interfaces import Algorithm
-from fedjax_bandits.network.federated import Federated
 from fedjax_bandits.network.networked import never_exchanges
 from fedjax_bandits.network.peer import Peer
 
@@ -44,13 +45,7 @@ _TURNS_TO_A_TEST = 128
 def masks_turns(algorithm: Algorithm, state: Any) -> bool:
     """Tell whether a run can stand still without a costly pass over its state in every turn."""
     numbers = sum(leaf.size for leaf in jax.tree.leaves(state))
-    return _ignores_empty_slots(algorithm) or numbers <= _MOST_MASKED_NUMBERS
-
-
-def _ignores_empty_slots(algorithm: Algorithm) -> bool:
-    """Every algorithm should, but a user's own may never have met one."""
-    is_known = isinstance(algorithm, Federated) or is_built_in(algorithm)
-    return is_known and not algorithm.simultaneous
+    return ignores_empty_slots(algorithm) or numbers <= _MOST_MASKED_NUMBERS
 
 
 def play_masked_rounds(
@@ -68,11 +63,11 @@ def play_masked_rounds(
     def play_turn(carry: tuple[Array, Array, Any], row: Any) -> tuple[Any, Array]:
         (turn, due, state), (place, offer, active, rewards) = carry, row
         plays = (place == turn) & (turn < total) & ~due
+        plays &= is_running(algorithm, problem, state)
         arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
         pull = make_pull(offer, active & plays, arm, rewards, problem.replay)
-        after, is_due = learn_from(algorithm, problem, state, pull)
-        after = after if _ignores_empty_slots(algorithm) else select(plays, after, state)
-        return (turn + plays, due | (plays & is_due), after), arm
+        state, is_due = learn_if(plays, algorithm, problem, state, pull)
+        return (turn + plays, due | is_due, state), arm
 
     def play_chunk(carry: tuple[Array, Any, Played]) -> tuple[Array, Any, Played]:
         """Play on from `began` in its chunk, to the chunk's end or through the next exchange."""
@@ -94,6 +89,7 @@ def play_masked_rounds(
         with masking():
             played = played._replace(scores=scores)
             state, played = exchange_if(due, algorithm, problem, segment, pull, state, played)
+            played = check_answer(algorithm, problem, state, pull.round, turn, played)
             return turn, state, with_health(turn, state, played)
 
     def with_health(turn: Array, state: Any, played: Played) -> Played:
@@ -104,7 +100,11 @@ def play_masked_rounds(
         checked = check_health(algorithm, problem, state, end, played)
         return select(ends_block & segment.has_check(before, end), checked, played)
 
-    start = (jnp.int32(0), state, nothing_played(algorithm, segment, slots, world))
-    passes = max(1, _TURNS_TO_A_TEST // chunk)
-    turn, state, played = until_all_finish(lambda now: now[0] < total, play_chunk, start, passes)
+    def unfinished(carry: tuple[Array, Any, Played]) -> Array:
+        return carry[2].unless_stopped(carry[0] < total)
+
+    played = nothing_played(algorithm, segment, slots, world)
+    played = check_answer(algorithm, problem, state, segment.before + 1, 0, played)
+    start, passes = (jnp.int32(0), state, played), max(1, _TURNS_TO_A_TEST // chunk)
+    turn, state, played = until_all_finish(unfinished, play_chunk, start, passes)
     return state, played._replace(steps=turn)

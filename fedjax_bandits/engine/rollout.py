@@ -14,6 +14,7 @@ from fedjax_bandits import validation
 from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.branching import any_run
 from fedjax_bandits._jax.linalg import on_cpu
+from fedjax_bandits._jax.masking import select
 from fedjax_bandits._jax.retracing import call_retraced
 from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.components import is_built_in
@@ -44,6 +45,7 @@ from fedjax_bandits.engine.segments import (
     segment_length,
 )
 from fedjax_bandits.engine.setting import check_setting, may_repeat, recorded_rounds
+from fedjax_bandits.engine.stopping import Stop, outcome
 from fedjax_bandits.engine.stretches import play_stretches, stretch_turns
 from fedjax_bandits.engine.turns import first_state, prepared, turns_a_round
 from fedjax_bandits.engine.world import Counting, Slots, World, draw_seeded, make_world
@@ -70,6 +72,18 @@ class Rollout(NamedTuple):
     rounding_risk: Float[Array, ""]  # above 0.01, rounding may have spoilt the run
     state: Any
     accepted: Int[Array, " records"] | None = None  # only on a log, whose regret is NaN
+    # Only of an algorithm that may stop:
+    stopped: Bool[Array, ""] | None = None
+    stopping_pulls: Float[Array, ""] | None = None  # NaN unless it has stopped
+    answer: Int[Array, ""] | None = None  # -1 unless it has stopped
+    correct: Bool[Array, ""] | None = None
+
+
+class _Run(NamedTuple):
+    carry: Carry
+    curves: Curves  # at each round to keep
+    sent: Counters  # since the previous of those
+    stop: Stop | None
 
 
 def rollout(
@@ -147,7 +161,7 @@ def _rollout(
 ) -> Rollout:
     algorithm = prepared(algorithm)
     world = make_world(env, arrivals, draw_seeded(env, arrivals, key), rounds, None, counting)
-    end, curves, sent = _play_segments(algorithm, arrivals, world, rounds, record)
+    end, curves, sent, stop = _play_segments(algorithm, arrivals, world, rounds, record)
     failed_round, risk = end.totals.failed_round, end.totals.risk
     if not accepts_risk:
         failed_round = jnp.where((failed_round == 0) & (risk > RISK_LIMIT), rounds, failed_round)
@@ -168,13 +182,14 @@ def _rollout(
         rounding_risk=risk,
         state=end.state,
         accepted=accepted if replay else None,
+        **({} if stop is None else outcome(stop.answer, stop.correct, end.totals.pulls, ~failed)),
     )
 
 
 def _play_segments(
     algorithm: Algorithm, arrivals: Arrivals, world: World, rounds: int, record: Array
-) -> tuple[Carry, Curves, Counters]:
-    """Play all segments. Return the last carry, and the curves and traffic at each of `record`."""
+) -> _Run:
+    """Play all segments, or as many as it takes every run of a batch to stop."""
     capacity, width = fitted_capacity(world.problem, rounds), world.problem.width
     window, turns = min(capacity, len(record)), turns_a_round(algorithm, width)
     padded = jnp.pad(record, (0, window + 1), constant_values=NEVER)
@@ -205,17 +220,27 @@ def _play_segments(
         cond=lambda holds, *rest: control.cond(any_run(holds), *rest),
     )
 
-    def play_and_record(loop: tuple[Carry, Curves, Counters]) -> tuple[Carry, Curves, Counters]:
-        carry, curves, sent = loop
+    def play_and_record(run: _Run) -> _Run:
+        carry, curves, sent, _ = run
         first = search(record, carry.before, "right")
         write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         carry, info = play_segment(stages, carry)
         traffic = add_counters(lax.dynamic_slice_in_dim(sent, first, window + 1), info.played.sent)
-        return carry, jax.tree.map(write, curves, info.curves), write(sent, traffic)
+        curves = jax.tree.map(write, curves, info.curves)
+        return _Run(carry, curves, write(sent, traffic), info.played.stop)
+
+    def goes_on(run: _Run) -> Array:
+        is_early = run.carry.before < rounds
+        return is_early if run.stop is None else is_early & any_run(run.stop.answer < 0)
 
     carry = Carry(jnp.int32(0), first_state(algorithm, world), zero_totals(), jnp.bool_(False))
     row = Curves(jnp.zeros(2), jnp.int32(0), jnp.zeros(width, jnp.int32))
-    start = (carry, *stack((row, zero_counters()), len(padded)))
-    carry, *rows = control.while_loop(lambda loop: loop[0].before < rounds, play_and_record, start)
+    stop = Stop(jnp.int32(-1), *jnp.zeros(2, jnp.int32), jnp.bool_(False))
+    rows = stack((row, zero_counters()), len(padded))
+    start = _Run(carry, *rows, stop if algorithm._may_stop() else None)
+    carry, *rows, stop = control.while_loop(goes_on, play_and_record, start)
     curves, sent = jax.tree.map(lambda leaf: leaf[: len(record)], rows)
-    return carry, curves, sent
+    if stop is not None:
+        frozen = Curves(carry.totals.sums.value, carry.totals.pulls, jnp.full(width, -1, jnp.int32))
+        curves = jax.vmap(select, (0, None, 0))(record > carry.before, frozen, curves)
+    return _Run(carry, curves, sent, stop)

@@ -1,6 +1,7 @@
 """Playing a segment one turn at a time. This works for every algorithm."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,17 +10,21 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from fedjax_bandits._jax import control
-from fedjax_bandits._jax.branching import any_run
+from fedjax_bandits._jax.branching import any_run, while_others_run
 from fedjax_bandits._jax.fusing import fused
 from fedjax_bandits._jax.stacks import put, take, take_set
 from fedjax_bandits.engine.masked_rounds import masks_turns, play_masked_rounds
 from fedjax_bandits.engine.segments import Segment, block_rounds, power_of_two
+from fedjax_bandits.engine.stopping import is_running
 from fedjax_bandits.engine.turns import (
     Played,
     as_turns,
+    check_answer,
     check_health,
+    concluded,
     exchange_if,
     learn_from,
+    learn_if,
     make_pull,
     masks_exchanges,
     nothing_played,
@@ -31,6 +36,8 @@ from fedjax_bandits.interfaces import Algorithm, Draw, Offer
 
 _CHUNK_NUMBERS = 2**14  # the most feature entries drawn at once, so that they fit the CPU's cache
 
+_Turn = tuple[Array, Array, Any, Array]  # its index, whether an exchange is due, the state and arms
+
 
 class _Progress(NamedTuple):
     turn: Int[Array, ""]
@@ -41,9 +48,17 @@ class _Progress(NamedTuple):
 def play_rounds(
     algorithm: Algorithm, world: World, segment: Segment, slots: Slots, state: Any
 ) -> tuple[Any, Played]:
-    """Play a segment turn by turn. For speed, draws and scores are computed in chunks of turns."""
-    if masks_turns(algorithm, state) and masks_exchanges(algorithm, world, segment, slots, state):
-        return play_masked_rounds(algorithm, world, segment, slots, state)
+    """Play a segment turn by turn, to its end or until the run stops."""
+    given = (algorithm, world, segment, slots, state)
+    is_masked = masks_turns(algorithm, state) and masks_exchanges(*given)
+    state, played = (play_masked_rounds if is_masked else _play_in_step)(*given)
+    return state, concluded(algorithm, world, slots, state, played)
+
+
+def _play_in_step(
+    algorithm: Algorithm, world: World, segment: Segment, slots: Slots, state: Any
+) -> tuple[Any, Played]:
+    """The runs of a batch keep step. For speed, draws and scores are computed in chunks."""
     problem = world.problem
     slots, turns = as_turns(algorithm, slots)
     block, total = block_rounds(problem.width), segment.length * turns
@@ -56,7 +71,7 @@ def play_rounds(
         offers, draws = draw_offers(world, rounds, own, block=first // chunk)
         length = jnp.minimum(chunk, total - first)
         state, played, arms = _play_turns(
-            algorithm, world, segment, (offers, own.active, draws), length, state, played
+            algorithm, world, segment, (offers, own.active, draws), first, length, state, played
         )
         write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         scores = score(world, own.agent, arms, draws)
@@ -66,7 +81,7 @@ def play_rounds(
     def play_block(progress: _Progress) -> _Progress:
         before = segment.before + progress.turn // turns
         stop = jnp.minimum(progress.turn + block * turns, total)
-        turn, state, played = control.while_loop(lambda now: now.turn < stop, play_chunk, progress)
+        turn, state, played = control.while_loop(_is_before(stop), play_chunk, progress)
         end = segment.before + stop // turns
         health = played.without_traffic()._replace(scores=None)  # type: ignore[arg-type]
         health = control.cond(
@@ -77,9 +92,21 @@ def play_rounds(
         played = played._replace(risk=health.risk, unsound_round=health.unsound_round)
         return _Progress(turn, state, played)
 
-    start = _Progress(jnp.int32(0), state, nothing_played(algorithm, segment, slots, world))
-    turn, state, played = control.while_loop(lambda now: now.turn < total, play_block, start)
+    played = nothing_played(algorithm, segment, slots, world)
+    played = check_answer(algorithm, problem, state, segment.before + 1, 0, played)
+    start = _Progress(jnp.int32(0), state, played)
+    turn, state, played = control.while_loop(_is_before(total), play_block, start)
     return state, played._replace(steps=turn)
+
+
+def _is_before(end: Array) -> Callable[[tuple], Array]:
+    """Return the test of a loop whose carry begins with a turn, the state and what was played."""
+
+    def holds(carry: tuple) -> Array:
+        turn, _, played, *_ = carry
+        return turn < end if played.stop is None else (turn < end) & any_run(played.stop.answer < 0)
+
+    return holds
 
 
 def draw_for_rounds(algorithm: Algorithm, world: World, segment: Segment, slots: Slots) -> Draw:
@@ -102,11 +129,12 @@ def _play_turns(
     world: World,
     segment: Segment,
     drawn: tuple[Offer, Array, Draw],
+    before: Array,
     length: Array,
     state: Any,
     played: Played,
 ) -> tuple[Any, Played, Array]:
-    """Play the first `length` turns of a chunk. Also return the arms chosen."""
+    """Play `length` turns of the chunk that follows `before` turns. Also return the arms chosen."""
     problem, (offers, actives, draws) = world.problem, drawn
     looked_up = world.pool_regrets is not None  # a pool's features are cheaper to index than copy
     offers = offers._replace(features=None) if looked_up else offers  # type: ignore[arg-type]
@@ -120,33 +148,41 @@ def _play_turns(
             offer = offer._replace(available=jnp.ones_like(offer.available))
         return offer, active, rewards
 
-    def play_turn(carry: tuple[Array, Array, Any, Array]) -> tuple[Array, Array, Any, Array]:
+    def play_turn(plays: Array | None, carry: _Turn) -> _Turn:
         index, _, state, arms = carry
         offer, active, rewards = turn_of(index)
         arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
+        active = active if plays is None else active & plays
+        learn = learn_from if plays is None else functools.partial(learn_if, plays)
         pull = make_pull(offer, active, arm, rewards, problem.replay)
-        state, due = learn_from(algorithm, problem, state, pull)
+        state, due = learn(algorithm, problem, state, pull)
         return index + 1, due, state, put(arms, index, arm)
 
-    def goes_on(first: Array, carry: tuple[Array, Array, Any, Array]) -> Array:
-        index, must_stop, state, _ = carry
+    def goes_on(first: Array, plays: Array | None, carry: _Turn) -> Array:
+        index, must_leave, state, _ = carry
         opens = algorithm._opens_round(problem, state, take(offers.round, index))
         if opens is not False:
-            must_stop |= opens & (index > first)
-        return (index < length) & ~any_run(must_stop)
+            must_leave |= opens & (index > first)
+        if plays is not None:
+            must_leave = plays & (must_leave | ~is_running(algorithm, problem, state))
+        return (index < length) & ~any_run(must_leave)
 
     def play_to_exchange(
         carry: tuple[Array, Any, Played, Array],
     ) -> tuple[Array, Any, Played, Array]:
         index, state, played, arms = carry
-        state, played = open_if_due(
-            algorithm, problem, segment, take(offers.round, index), state, played
-        )
-        loop = functools.partial(control.while_loop, functools.partial(goes_on, index), play_turn)
+        round, is_played = take(offers.round, index), played.unless_stopped(True)
+        state, played = open_if_due(algorithm, problem, segment, round, state, played, is_played)
+        played = check_answer(algorithm, problem, state, round, before + index, played)
+        plays = None if played.stop is None else ~while_others_run(played.stop.answer >= 0)
+        test, body = functools.partial(goes_on, index, plays), functools.partial(play_turn, plays)
+        loop = functools.partial(control.while_loop, test, body)
         index, due, state, arms = fused(loop, (index, jnp.bool_(False), state, arms))
         offer, active, rewards = turn_of(index - 1)
         pull = make_pull(offer, active, take(arms, index - 1), rewards, problem.replay)
-        return index, *exchange_if(due, algorithm, problem, segment, pull, state, played), arms
+        state, played = exchange_if(due, algorithm, problem, segment, pull, state, played)
+        played = check_answer(algorithm, problem, state, pull.round, before + index, played)
+        return index, state, played, arms
 
     start = (jnp.int32(0), state, played, jnp.zeros(actives.shape, jnp.int32))
-    return control.while_loop(lambda now: now[0] < length, play_to_exchange, start)[1:]
+    return control.while_loop(_is_before(length), play_to_exchange, start)[1:]

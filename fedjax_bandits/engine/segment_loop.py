@@ -59,6 +59,8 @@ def play_segment(stages: Stages, carry: Carry) -> tuple[Carry, SegmentInfo]:
         state, played, extras = stages.rounds(*inputs)
     else:
         state, played, extras = stages.cond(carry.busy, stages.rounds, stages.stretches, *inputs)
+    if played.made is not None:
+        schedule, played = played.made.in_place_of(schedule), played._replace(made=None)
     totals, curves = stages.accumulate(carry.totals, segment, schedule, played)
     busy = too_busy(stages.fetch(played.exchanges), segment.length * stages.turns)
     info = SegmentInfo(segment, schedule, played, curves, extras)

@@ -14,7 +14,7 @@ from fedjax_bandits import validation
 from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.retracing import afresh, expect_edits
 from fedjax_bandits.components import is_built_in
-from fedjax_bandits.engine.left_out import EnvironmentRewards, completed
+from fedjax_bandits.engine.left_out import EnvironmentRewards, completed, draws_other_arms
 from fedjax_bandits.engine.world import draw_seeded, make_world
 from fedjax_bandits.graphs import as_graph
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
@@ -49,6 +49,12 @@ def check_setting(
         if isinstance(algorithm, Peer):  # here, so that a user's own `check` need not call it
             as_graph(algorithm.graph).check(problem.agents, rounds)
     pulls = arrivals.most_pulls(rounds) or rounds * problem.width  # traced ids are not counted
+    stopping = [inside_links(one) for one in algorithms.values() if one._may_stop()]
+    if stopping and (cause := _why_arms_vary(env, problem, pulls)):
+        raise ValueError(
+            f"{type(stopping[0]).__name__} stops and names an arm, so it needs one fixed arm set, "
+            f"but the env {type(env).__name__} {cause}; use one such as envs.Pool(dim, arms, sets=1)"
+        )
     rewards = EnvironmentRewards(env, problem.agents, pulls)
     algorithms = {k: completed(one, rewards, problem, arrivals) for k, one in algorithms.items()}
     return with_room(algorithms, problem), problem
@@ -87,6 +93,17 @@ def stray_arrivals(arrivals: Arrivals, round: int) -> ValueError:
 def may_repeat(algorithm: Algorithm, arrivals: Arrivals) -> bool:
     """Tell whether to check for an agent listed twice in a round, which breaks acting at once."""
     return algorithm.simultaneous and not arrivals.draw.__module__.startswith("fedjax_bandits.")
+
+
+def _why_arms_vary(env: Environment, problem: Problem, pulls: int) -> str | None:
+    if problem.replay:
+        return "is a log, which has no means to judge an answer by"
+    if problem.pool is not None:
+        sets = problem.pool.features.shape[0]
+        return f"has {sets} sets" if sets > 1 else None
+    if problem.sample_set is not None or draws_other_arms(env, problem.agents, pulls):
+        return "offers other arms from pull to pull"
+    return None
 
 
 def _shapes_of_problem(env: Environment, arrivals: Arrivals) -> Problem:

@@ -6,13 +6,16 @@ rewards in place of the draws. `rounds.py`, `masked_rounds.py` and `stretches.py
 the same result, and are tested against this one.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from fedjax_bandits._jax import control
 from fedjax_bandits.engine.counters import read_counters
 from fedjax_bandits.engine.segments import NEVER, Segment
+from fedjax_bandits.engine.stopping import is_running
 from fedjax_bandits.engine.turns import (
     Played,
     Scores,
@@ -40,19 +43,30 @@ class StepInfo(NamedTuple):
     scores: Scores  # the arm, its regret and its reward
     delivered: Sent  # in answer to the messages that arrived
     exchanged: Sent  # after the pull
+    active: Array  # the slots that pulled, which none does once the run has stopped
 
 
 def step(
     algorithm: Algorithm, world: World, state: Any, round: Array, slots: Slots
 ) -> tuple[Any, StepInfo]:
-    """Deliver what is due, draw the arms, choose, observe, and exchange if that is due."""
+    """Deliver what is due, draw the arms, choose, observe, and exchange if that is due.
+
+    A run that has given its final answer does none of this, and keeps its state.
+    """
     problem = world.problem
-    state, delivered = open_round(algorithm, problem, state, round)
+
+    def unless_stopped(act: Callable[[Any], tuple[Any, Sent]], state: Any) -> tuple[Any, Sent]:
+        nothing = Sent(jnp.int32(0), jnp.bool_(False))
+        goes_on = is_running(algorithm, problem, state)
+        return control.provided(goes_on, lambda carry: act(carry[0]), (state, nothing))
+
+    state, delivered = unless_stopped(lambda now: open_round(algorithm, problem, now, round), state)
+    active = slots.active & is_running(algorithm, problem, state)
     offer, draws = draw_offers(world, round, slots)
     arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
-    pull = make_pull(offer, slots.active, arm, draws.rewards, problem.replay)
-    state, exchanged = finish_turn(algorithm, problem, state, pull)
-    return state, StepInfo(score(world, slots.agent, arm, draws), delivered, exchanged)
+    pull = make_pull(offer, active, arm, draws.rewards, problem.replay)
+    state, exchanged = unless_stopped(lambda now: finish_turn(algorithm, problem, now, pull), state)
+    return state, StepInfo(score(world, slots.agent, arm, draws), delivered, exchanged, active)
 
 
 def open_round(

@@ -72,7 +72,10 @@ class _Queues(NamedTuple):
 def allows_stretches(algorithm: Algorithm, problem: Problem) -> bool:
     declared = promise_holds(algorithm, "plays_stretches", "choose", "observe", "simultaneous")
     has_queues = algorithm.simultaneous or algorithm.pairwise
-    return declared and has_queues and algorithm.plays_stretches(problem)
+    # A stretch plays ahead, so it could not leave the state as it was at a stop.
+    return (
+        declared and has_queues and algorithm.plays_stretches(problem) and not algorithm._may_stop()
+    )
 
 
 def stretch_turns(algorithm: Algorithm, problem: Problem, capacity: int) -> int:

@@ -9,8 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 from fedjax_bandits._jax.branching import when, when_row
 from fedjax_bandits._jax.control import is_eager
 from fedjax_bandits._jax.linalg import on_cpu, once
-from fedjax_bandits._jax.masking import is_cheap_to_mask
+from fedjax_bandits._jax.masking import is_cheap_to_mask, select
 from fedjax_bandits._jax.stacks import add, put, stack, take
+from fedjax_bandits.components import is_built_in
 from fedjax_bandits.engine.counters import (
     Counters,
     add_traffic_checked,
@@ -19,9 +20,11 @@ from fedjax_bandits.engine.counters import (
     zero_counters,
 )
 from fedjax_bandits.engine.segments import NEVER, Segment
+from fedjax_bandits.engine.stopping import Made, Stop, judged, made_before, noted
 from fedjax_bandits.engine.world import Slots, World, best_mean, draw_offers, in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Draw, Offer, Problem, Pull
 from fedjax_bandits.interfaces.traffic import ExchangeInfo, nothing_sent
+from fedjax_bandits.network.federated import Federated
 from fedjax_bandits.network.networked import Networked, never_exchanges, unwrapped
 
 _UNCOUNTED = (
@@ -51,9 +54,15 @@ class Played(NamedTuple):
     uncounted: Bool[Array, ""]  # whether some traffic could not be counted
     exchanges: Int[Array, ""]  # times that an exchange was due
     steps: Int[Array, ""]  # the number of sequential steps, each a turn or a stretch
+    stop: Stop | None = None  # None if the algorithm never stops, as is `made`
+    made: Made | None = None  # only once the segment is played
 
     def without_traffic(self) -> "Played":
-        return self._replace(sent=None, lost=None, senders=None)  # type: ignore[arg-type]
+        """Keep what has one form for all algorithms, so that they can share a program."""
+        return self._replace(sent=None, lost=None, senders=None, stop=None, made=None)  # type: ignore[arg-type]
+
+    def unless_stopped(self, holds: Any) -> Any:
+        return holds if self.stop is None else holds & (self.stop.answer < 0)
 
 
 def prepared(algorithm: Algorithm) -> Algorithm:
@@ -145,6 +154,20 @@ def learn_from(algorithm: Algorithm, problem: Problem, state: Any, pull: Pull) -
     return state, jnp.logical_and(due, algorithm.simultaneous or pull.active)
 
 
+def learn_if(
+    plays: Array, algorithm: Algorithm, problem: Problem, state: Any, pull: Pull
+) -> tuple[Any, Array]:
+    """Like `learn_from`, but a run that does not play stands still. Its `pull` must be empty."""
+    after, due = learn_from(algorithm, problem, state, pull)
+    return after if ignores_empty_slots(algorithm) else select(plays, after, state), plays & due
+
+
+def ignores_empty_slots(algorithm: Algorithm) -> bool:
+    """Every algorithm should, but a user's own may never have met one."""
+    is_known = isinstance(algorithm, Federated) or is_built_in(algorithm)
+    return is_known and not algorithm.simultaneous
+
+
 def exchange_if(
     due: Array,
     algorithm: Algorithm,
@@ -215,6 +238,27 @@ def check_health(
     risk = jnp.asarray(algorithm.rounding_risk(problem, state), float)
     unsound = jnp.minimum(played.unsound_round, jnp.where(jnp.isfinite(risk), NEVER, round))
     return played._replace(risk=jnp.maximum(played.risk, risk), unsound_round=unsound)
+
+
+def check_answer(
+    algorithm: Algorithm, problem: Problem, state: Any, round: Any, turns: Any, played: Played
+) -> Played:
+    """Note whether the run stops in `round`, after `turns` turns of its segment."""
+    return played._replace(stop=noted(played.stop, algorithm, problem, state, round, turns))
+
+
+def concluded(
+    algorithm: Algorithm, world: World, slots: Slots, state: Any, played: Played
+) -> Played:
+    """Judge a played segment's answer and final state, and list the pulls that were made."""
+    if (stop := played.stop) is None:
+        return played
+    made = made_before(stop, slots, algorithm.simultaneous)
+    is_allowed, is_correct = judged(algorithm, world, stop.answer, made.pulls)
+    checked = check_health(algorithm, world.problem, state, stop.round, played)
+    played = select(stop.answer >= 0, checked, played)
+    unsound = jnp.minimum(played.unsound_round, jnp.where(is_allowed, NEVER, stop.round))
+    return played._replace(stop=stop._replace(correct=is_correct), made=made, unsound_round=unsound)
 
 
 def warnings_of(

@@ -76,6 +76,21 @@ class Algorithm(abc.ABC):
         """Return what is sent on every pull, apart from `communicate`."""
         return Traffic.of()
 
+    def final_answer(self, problem: Problem, state: Any) -> Int[ArrayLike, ""]:
+        """Return the arm with which the run stops, or -1 to go on.
+
+        It is asked before every pull, and after the last. A run that has answered is frozen: it
+        makes no more pulls and sends no more messages. Like the diagnostics below, this method
+        sees the whole state, so a `Federated` algorithm may return `state.server.answer`.
+
+        An algorithm that has it needs one fixed arm set, and is not played in stretches.
+        """
+        return -1
+
+    def answer_tolerance(self, problem: Problem) -> ArrayLike:
+        """Return how far below the best mean an answer may lie and still count as `correct`."""
+        return 0.0
+
     def rounding_risk(self, problem: Problem, state: Any) -> Float[Array, ""]:
         """Estimate the relative rounding error.
 
@@ -147,7 +162,10 @@ class Algorithm(abc.ABC):
         axes = Offer(0, None if self.pairwise else 0, *[0] * 5)  # type: ignore[arg-type]
         return jax.vmap(lambda offer: self.choose(problem, state, offer), (axes,))(offers)
 
-    # The engine calls the three methods below. Only `Federated` and `Networked` replace them.
+    # The engine calls the methods below. Only `Federated` and the built-in wrappers replace them.
+
+    def _may_stop(self) -> bool:
+        return type(self).final_answer is not Algorithm.final_answer
 
     def _run_exchange(
         self, problem: Problem, state: Any, pull: Pull, by_agent: bool

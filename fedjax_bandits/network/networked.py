@@ -131,6 +131,12 @@ class Networked(Algorithm):
     def traffic_per_pull(self, problem: Problem) -> Traffic:
         return self.algorithm.traffic_per_pull(self._inner(problem))
 
+    def final_answer(self, problem: Problem, state: State) -> ArrayLike:
+        return self.algorithm.final_answer(self._inner(problem), state.algorithm)
+
+    def answer_tolerance(self, problem: Problem) -> ArrayLike:
+        return self.algorithm.answer_tolerance(self._inner(problem))
+
     def rounding_risk(self, problem: Problem, state: State) -> Array:
         risk = self.algorithm.rounding_risk(self._inner(problem), state.algorithm)
         for buffer in state.network.in_flight.values():
@@ -143,6 +149,9 @@ class Networked(Algorithm):
             f"{name.partition('_')[0]}=; raise buffer= in Networked": buffer.overflowed.any()
             for name, buffer in state.network.in_flight.items()
         }
+
+    def _may_stop(self) -> bool:
+        return self.algorithm._may_stop()
 
     def _run_exchange(
         self, problem: Problem, state: State, pull: Pull, by_agent: bool

@@ -13,6 +13,7 @@ from fedjax_bandits.engine.running_totals import zero_totals
 from fedjax_bandits.engine.segment_loop import Carry, SegmentInfo, Stages, play_segment
 from fedjax_bandits.engine.segments import NEVER, Segment
 from fedjax_bandits.engine.setting import stray_arrivals
+from fedjax_bandits.engine.stopping import Stop
 from fedjax_bandits.engine.world import Seeded
 from fedjax_bandits.interfaces import Draw
 from fedjax_bandits.simulation import sizing
@@ -20,7 +21,7 @@ from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 from fedjax_bandits.simulation.plan import Plan
 from fedjax_bandits.simulation.resuming import restored
 from fedjax_bandits.simulation.tracking import ARMS, MESSAGES
-from fedjax_bandits.storage.progress import TRACKED, Batch, Progress, raw
+from fedjax_bandits.storage.progress import OF_A_STOP, TRACKED, Batch, Progress, raw
 
 
 def play_batch(
@@ -48,10 +49,10 @@ class Player:
         return _stages(self._plan, *self.inputs, drawn)
 
     def play_segment(self, stages: Stages) -> int:
-        """Play and record the next segment. Return its rounds, summed over the runs."""
+        """Play and record the next segment. Return the rounds gained, summed over the runs."""
         self.carry, info = play_segment(stages, self.carry)
         self._keep(info)
-        return int(info.segment.length) * len(self._runs)
+        return int(self.carry.before - info.segment.before) * len(self._runs)
 
     def _keep(self, info: SegmentInfo) -> None:
         plan, runs, progress, carry = self._plan, self._runs, self._progress, self.carry
@@ -60,9 +61,12 @@ class Player:
         stray_round, outputs = plan.context.devices.fetch((info.schedule.stray_round, outputs))
         if stray_round.min() < NEVER:
             raise stray_arrivals(plan.context.job.arrivals, stray_round.min())
+        if played.stop is not None and (outputs[3].stop.answer >= 0).all():
+            carry = self.carry = carry._replace(before=plan.context.job.rounds)
         batch = _to_keep(plan, progress, runs, carry._replace(totals=outputs[0]))
         with progress.lock:
             _record(progress, runs, info.segment, *plan.without_padding(outputs, len(runs)))
+            progress.values["rounds"][runs] = batch.before
             progress.batches[runs[0]] = batch
             if batch.carry is None:
                 del progress.batches[runs[0]]
@@ -172,16 +176,35 @@ def _record(
     }
     if played.lost is not None:
         new["lost"] = played.lost
+    is_live = values["stop_round"][runs] == 0  # it had not stopped before this segment
     for name, rows in new.items():
         if progress.variables[name].is_sum:
             values[name][runs, first : first + count] += rows[:, :count]
         elif rows.ndim < values[name].ndim:  # it was read from the state, after the segment
-            values[name][runs, first:last] = rows[:, None]
+            values[name][runs[is_live], first:last] = rows[is_live, None]
         else:
             values[name][runs, first:last] = rows[:, : last - first]
+    if played.stop is not None:
+        _record_stops(progress, runs, last, played.stop, totals, tracked)
     values["failed_round"][runs], values["risk"][runs] = totals.failed_round, totals.risk
     values["steps"][runs] += played.steps
-    values["rounds"][runs] = end
     for message, applies in extras.warnings.items():
         progress.warnings.setdefault(message, set()).update(runs[applies.astype(bool)].tolist())
     progress.segments += 1
+
+
+def _record_stops(
+    progress: Progress, runs: np.ndarray, records: int, stop: Stop, totals: Any, tracked: Any
+) -> None:
+    """Note the runs that have just stopped, and freeze their curves after so many `records`."""
+    values, has_stopped = progress.values, stop.answer >= 0
+    if ARMS in tracked:
+        values[TRACKED + ARMS][runs[has_stopped], records:] = -1
+    own = has_stopped & (values["stop_round"][runs] == 0)
+    for name, rows in zip(OF_A_STOP, (stop.round, stop.answer, stop.correct), strict=True):
+        values[name][runs[own]] = rows[own]
+    frozen = dict(zip(("regret", "reward"), totals.sums.value.T, strict=True))
+    frozen |= {"pulls": totals.pulls} | {TRACKED + name: rows for name, rows in tracked.items()}
+    for name, rows in frozen.items():
+        if name != TRACKED + ARMS and not progress.variables[name].is_sum:
+            values[name][runs[own], records:] = rows[own, None]

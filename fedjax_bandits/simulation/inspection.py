@@ -16,6 +16,7 @@ from fedjax_bandits.engine.precision import unshared
 from fedjax_bandits.engine.segments import NEVER, Segment, block_rounds, draw_schedule
 from fedjax_bandits.engine.setting import may_repeat, stray_arrivals
 from fedjax_bandits.engine.step import Sent, health_of, step
+from fedjax_bandits.engine.stopping import answer_of, judged
 from fedjax_bandits.engine.turns import as_turns, first_state, prepared
 from fedjax_bandits.engine.world import Slots, make_world
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
@@ -46,7 +47,8 @@ def inspect(
         The `round`, counted from 1; the `agent`; its `arm`; the pull's own `reward` and `regret`;
         and the `messages` that it caused. Those are all that were sent from this pull until the
         next. So where agents act at once, an exchange counts in the round's last row. On a log,
-        `accepted` takes the place of regret.
+        `accepted` takes the place of regret. If the run stops, the list ends there, and its
+        `attrs["answer"]` is the arm that was answered.
 
     Raises:
         ValueError: The run fails, as it would in `simulate`, or does not fit in memory.
@@ -68,11 +70,13 @@ def inspect(
         check_one_run(job)
         play = functools.partial(_play, rounds=job.rounds)
         arguments = (job.setting, unshared(algorithm), np.uint32(seed), job.record)
-        stray_round, notices, *played = call_retraced(play, *arguments)
+        stray_round, notices, answer, *played = call_retraced(play, *arguments)
     if stray_round < NEVER:
         raise stray_arrivals(arrivals, int(stray_round))
-    slots, (scores, (delivered, _), (exchanged, _)), risks = jax.tree.map(np.asarray, played)
-    active, width = slots.active.reshape(len(delivered), -1), arrivals.width
+    slots, (scores, (delivered, _), (exchanged, _), active), risks = jax.tree.map(
+        np.asarray, played
+    )
+    active, width = active.reshape(len(delivered), -1), arrivals.width
     is_finite = np.isfinite(scores.regret + scores.reward).reshape(active.shape)
     risks = np.where((is_finite | ~active).all(axis=1), risks, np.nan)
     worst = int(risks.argmax())  # or the first NaN
@@ -96,6 +100,8 @@ def inspect(
     if job.problem.replay:
         pulls["accepted"] = pulls.pop("regret") == 1
         each *= pulls["accepted"].to_numpy()
+    if answer is not None and answer >= 0:
+        pulls.attrs["answer"] = int(answer)
     return pulls.assign(messages=messages[: len(pulls)] + each).rename_axis("pull")
 
 
@@ -124,4 +130,7 @@ def _play(
     state, (info, risks) = control.scan(play_turn, first_state(algorithm, world), (numbers, slots))
     uncounted = info.delivered.plus(info.exchanged).uncounted.any()
     notices = health_of(algorithm, problem, state, Sent(jnp.int32(0), uncounted))[1]
-    return schedule.stray_round, notices, slots, info, risks
+    if (answer := answer_of(algorithm, problem, state)) is not None:
+        is_allowed, _ = judged(algorithm, world, answer, jnp.sum(info.active, dtype=jnp.int32))
+        risks = risks.at[-1].add(jnp.where(is_allowed, 0, jnp.nan))
+    return schedule.stray_round, notices, answer, slots, info, risks

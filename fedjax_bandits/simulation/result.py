@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fedjax_bandits.engine.counters import traffic_curves
+from fedjax_bandits.engine.stopping import outcome
 from fedjax_bandits.envs import Logged
 from fedjax_bandits.results.intervals import reward_range
 from fedjax_bandits.simulation.job import Job
@@ -80,7 +81,17 @@ def _dataset(
             name: (job.track.variables[name].axes, values[TRACKED + name])
             for name in job.track.asked
         },
+        stops=_stops(job, values),
     )
+
+
+def _stops(job: Job, values: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    if not any(algorithm._may_stop() for algorithm in job.algorithms.values()):
+        return None
+    # The checkpoint of a longer job may hold later stops.
+    counts = (values["stop_round"] > 0) & (values["stop_round"] <= job.rounds)
+    counts &= values["failed_round"] == 0
+    return outcome(values["answer"], values["correct"], values["pulls"][..., -1], counts)
 
 
 def _replayed(job: Job, counts: np.ndarray, values: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -43,6 +43,7 @@ def where_it_pays(plan: Plan, runs: np.ndarray) -> Plan:
     # A stretch may then begin with empty slots, which a user's `observe_many` need not expect.
     is_known = type(unwrapped(plan.algorithm)) in BUILT_IN and not plan.algorithm.simultaneous
     can_read = plan.batch_size is None and (is_known or not plan.stretches)
+    can_read &= not plan.algorithm._may_stop()  # such runs do not keep step
     if together < _FEWEST_RUNS or not is_large or not can_read or is_debugging():
         return plan
 

@@ -75,7 +75,9 @@ def simulate(
         Cumulative `regret`, `reward` and `pulls` over (algorithm, seed, round); `messages`,
         `scalars`, `bits` and `lost` over those and `direction`; and `failed`, `failed_round` and
         `rounding_risk` over (algorithm, seed). A run that fails has NaN curves, and a
-        `RuntimeWarning` names it.
+        `RuntimeWarning` names it. If any algorithm may stop, there are also `stopped`,
+        `stopping_pulls`, `answer` and `correct` over (algorithm, seed). In a run that has not
+        stopped, they are false, NaN, -1 and false.
 
     >>> import fedjax_bandits as fb
     >>> env, arrivals = fb.envs.UniformBox(dim=2, arms=3), fb.arrivals.Uniform(agents=2)

@@ -60,6 +60,8 @@ def tracking(
     alike = {labels[0]: algorithms[labels[0]] for labels in group_alike(algorithms)}
     if problem.replay and "agent_regret" in asked:
         raise ValueError("track: cannot give agent_regret, since a log has no regret")
+    if any(algorithm._may_stop() for algorithm in alike.values()):
+        _check_beside_stops(asked)
     if MESSAGES in asked:
         _check_senders(alike, problem)
     if ARMS in asked:
@@ -104,6 +106,13 @@ def _check_metric(metric: Any) -> None:
         raise ValueError(f"track: {kind.__name__} must have either of_pull or of_state")
     if not str(name).isidentifier() or name in (*RESERVED, *_BUILT_IN, ROW_GROUPS):
         raise ValueError(f"track: {kind.__name__} cannot be named {name!r}; give it another name")
+
+
+def _check_beside_stops(names: Iterable[str]) -> None:
+    for name in {"stopped", "stopping_pulls", "answer", "correct"}.intersection(names):
+        raise ValueError(
+            f"track: a run that stops has its own {name}; give the metric another name"
+        )
 
 
 def _check_senders(algorithms: Mapping[str, Algorithm], problem: Problem) -> None:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedjax_bandits.storage import archives
-from fedjax_bandits.storage.progress import Arrays, Batch, Progress, Variable, under
+from fedjax_bandits.storage.progress import OF_A_STOP, Arrays, Batch, Progress, Variable, under
 
 FORMAT_VERSION = 3
 
@@ -79,7 +79,8 @@ def packed(progress: Progress, settings: dict[str, Any], groups: list[list[str]]
     """Return a job as it is stored. Each of `groups` lists labels that share one program."""
     with progress.lock:
         runs, batches = np.flatnonzero(progress.values["rounds"]), list(progress.batches.values())
-        arrays = {name: rows[runs] for name, rows in progress.values.items()}
+        unused = () if progress.values["stop_round"].any() else OF_A_STOP
+        arrays = {name: rows[runs] for name, rows in progress.values.items() if name not in unused}
         manifest = {
             "checkpoint_version": FORMAT_VERSION,
             "settings": settings,
@@ -106,8 +107,9 @@ def unpacked(stored: StoredJob, tracked: Mapping[str, Variable]) -> Progress:
     manifest, arrays = stored
     count = len(stored.settings["algorithms"]) * len(stored.settings["seeds"])
     progress = Progress(count, arrays["kept"], tracked)
-    for name, rows in progress.values.items() if len(arrays["runs"]) else ():
-        rows[arrays["runs"]] = arrays[name]
+    unused = () if arrays.keys() & OF_A_STOP else OF_A_STOP
+    for name in progress.values.keys() - unused if len(arrays["runs"]) else ():
+        progress.values[name][arrays["runs"]] = arrays[name]
     for carry in stored.batches():
         runs = carry.pop("runs")
         progress.batches[runs[0]] = Batch(runs, int(progress.values["rounds"][runs[0]]), carry)

@@ -20,6 +20,9 @@ from fedjax_bandits.storage.settings import strict_json, with_settings
 from fedjax_bandits.version import installed_versions
 
 FORMAT_VERSION = 3
+# The variables that a result has if any of its algorithms may stop, and their values in a run that
+# has not stopped. Other results may use these names for tracked variables.
+NOT_STOPPED = {"stopped": False, "stopping_pulls": np.nan, "answer": -1, "correct": False}
 
 
 def build_dataset(
@@ -37,6 +40,7 @@ def build_dataset(
     agents: int | None = None,
     versions: dict[str, str] | None = None,
     tracked: Mapping[str, tuple[tuple[str, ...], np.ndarray]] | None = None,
+    stops: Mapping[str, np.ndarray] | None = None,
 ) -> xr.Dataset:
     """Label the arrays of a simulation, and blank the regret and reward of failed runs.
 
@@ -55,6 +59,7 @@ def build_dataset(
         agents: The number of agents. By default, what `settings` says of the arrivals.
         versions: The libraries that computed it. By default, `installed_versions()`.
         tracked: Further variables, each with its axes after algorithm, seed and round.
+        stops: The variables of `NOT_STOPPED`, over (algorithm, seed).
     """
     family_of = separate_sweeps(dict(zip(labels, families, strict=True)))
     arrays = curves | {"failed": failed}
@@ -82,6 +87,7 @@ def build_dataset(
     )
     if ROW_GROUP in result.dims:
         result.coords[ROW_GROUP] = np.arange(result.sizes[ROW_GROUP])
+    result.update({name: (result["failed"].dims, rows) for name, rows in (stops or {}).items()})
     for name, (axes, rows) in (tracked or {}).items():
         result[name] = ((*CURVE, *axes), rows)
         result.coords.update({axis: np.arange(result.sizes[axis]) for axis in axes})

@@ -40,7 +40,11 @@ _VARIABLES = {
     "failed_round": Variable(np.int64),
     "risk": Variable(np.float64),
     "steps": Variable(np.int64),
+    "stop_round": Variable(np.int64),  # 0 unless the run has stopped and answered
+    "answer": Variable(np.int64),
+    "correct": Variable(np.bool_),
 }
+OF_A_STOP = ("stop_round", "answer", "correct")  # a checkpoint holds them only if a run has stopped
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
