@@ -53,7 +53,8 @@ def check_setting(
     if stopping and (cause := _why_arms_vary(env, problem, pulls)):
         raise ValueError(
             f"{type(stopping[0]).__name__} stops and names an arm, so it needs one fixed arm set, "
-            f"but the env {type(env).__name__} {cause}; use one such as envs.Pool(dim, arms, sets=1)"
+            f"but the env {type(env).__name__} {cause}; use one such as envs.Arms, or "
+            "envs.Pool(dim, arms, sets=1)"
         )
     rewards = EnvironmentRewards(env, problem.agents, pulls)
     algorithms = {k: completed(one, rewards, problem, arrivals) for k, one in algorithms.items()}

@@ -6,7 +6,6 @@ run has stopped. For an algorithm that never stops, a `Stop` is None and nothing
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
@@ -45,10 +44,10 @@ def answer_of(algorithm: Algorithm, problem: Problem, state: Any) -> Int[Array, 
     if not algorithm._may_stop():
         return None
     answer = algorithm.final_answer(problem, state)
-    if answer is None or jnp.shape(answer) or not jnp.issubdtype(jnp.result_type(answer), int):
+    dtype = getattr(answer, "dtype", type(answer))
+    if not jnp.issubdtype(dtype, jnp.integer) or jnp.shape(answer):
         raise ValueError(
-            "final_answer must return one integer: an arm, or -1 to go on. It returns "
-            f"{answer if answer is None else jax.typeof(answer)}"
+            f"final_answer must return an arm or -1, as one integer, but returns {answer!r:.80}"
         )
     return jnp.maximum(jnp.int32(answer), -1)
 

@@ -64,7 +64,7 @@ def _dataset(
     learnt_from = curves.get("accepted", values["pulls"])
     curves |= traffic_curves(values["sent"], values["per_pull"], learnt_from)
     versions = [machine["versions"] for machine in machines]
-    return build_dataset(
+    result = build_dataset(
         labels=list(map(str, job.algorithms)),
         families=[str(getattr(label, "family", label)) for label in job.algorithms],
         seeds=job.seeds,
@@ -83,6 +83,10 @@ def _dataset(
         },
         stops=_stops(job, values),
     )
+    for name, metric in job.track.asked.items():
+        if getattr(metric, "better", "lower") == "higher":
+            result[name].attrs["better"] = "higher"
+    return result
 
 
 def _stops(job: Job, values: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:

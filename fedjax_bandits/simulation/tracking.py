@@ -102,6 +102,7 @@ def _check_metric(metric: Any) -> None:
     validation.instance("each item of track", metric, Metric, "a Metric, or the name 'arms'")
     check_traceable(metric)
     kind, name = type(metric), metric.name
+    validation.one_of(f"track: {kind.__name__}.better", metric.better, ("lower", "higher"))
     if reads_state(metric) == (kind.of_pull is not Metric.of_pull):
         raise ValueError(f"track: {kind.__name__} must have either of_pull or of_state")
     if not str(name).isidentifier() or name in (*RESERVED, *_BUILT_IN, ROW_GROUPS):
