@@ -4,12 +4,10 @@ Each takes the arms [arms, dim], rewards [pulls, arms] and each pull's agent. It
 that it played, the messages that it sent, and its answer, which is -1 if the pulls ran out.
 """
 
-import multiprocessing
 from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.baselines import cores
 from benchmarks.jobs import Job
 
 Played = tuple[list[int], int, int]
@@ -19,12 +17,7 @@ NOISE = 0.3
 _TIE = 1 + 1e-5  # a gain that only ties with its threshold does not fire
 
 
-def run(job: Job) -> Array:
-    with multiprocessing.get_context("fork").Pool(cores()) as pool:
-        return np.array([pool.starmap(_one_seed, [(job, seed) for seed in range(job.seeds)])])
-
-
-def _one_seed(job: Job, seed: int) -> tuple[float, int]:
+def one_seed(job: Job, seed: int) -> tuple[float, int]:
     (name,) = job.algorithms
     (features, theta), rng = problem(job), np.random.default_rng(seed)
     means, agents = features @ theta, rng.integers(job.agents, size=job.rounds)

@@ -33,6 +33,7 @@ from fedjax_bandits.engine.turns import (
 )
 from fedjax_bandits.engine.world import Slots, World, draw_offers
 from fedjax_bandits.interfaces import Algorithm
+from fedjax_bandits.network.exchange import both
 from fedjax_bandits.network.networked import never_exchanges
 from fedjax_bandits.network.peer import Peer
 
@@ -62,8 +63,7 @@ def play_masked_rounds(
 
     def play_turn(carry: tuple[Array, Array, Any], row: Any) -> tuple[Any, Array]:
         (turn, due, state), (place, offer, active, rewards) = carry, row
-        plays = (place == turn) & (turn < total) & ~due
-        plays &= is_running(algorithm, problem, state)
+        plays = both((place == turn) & (turn < total) & ~due, is_running(algorithm, problem, state))
         arm = jnp.asarray(algorithm.choose(problem, state, offer), jnp.int32)
         pull = make_pull(offer, active & plays, arm, rewards, problem.replay)
         state, is_due = learn_if(plays, algorithm, problem, state, pull)

@@ -235,9 +235,8 @@ def _play_segments(
 
     carry = Carry(jnp.int32(0), first_state(algorithm, world), zero_totals(), jnp.bool_(False))
     row = Curves(jnp.zeros(2), jnp.int32(0), jnp.zeros(width, jnp.int32))
-    stop = Stop(jnp.int32(-1), *jnp.zeros(2, jnp.int32), jnp.bool_(False))
-    rows = stack((row, zero_counters()), len(padded))
-    start = _Run(carry, *rows, stop if algorithm._may_stop() else None)
+    stop = Stop(*np.int32([-1, 0, 0]), np.False_) if algorithm._may_stop() else None  # type: ignore[arg-type, misc]
+    start = _Run(carry, *stack((row, zero_counters()), len(padded)), stop)
     carry, *rows, stop = control.while_loop(goes_on, play_and_record, start)
     curves, sent = jax.tree.map(lambda leaf: leaf[: len(record)], rows)
     if stop is not None:
