@@ -16,6 +16,7 @@ from fedjax_bandits._jax.retracing import afresh, expect_edits
 from fedjax_bandits.components import is_built_in
 from fedjax_bandits.engine.left_out import EnvironmentRewards, completed, draws_other_arms
 from fedjax_bandits.engine.world import draw_seeded, make_world
+from fedjax_bandits.envs.recorded import Recorded
 from fedjax_bandits.graphs import as_graph
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
 from fedjax_bandits.network.networked import inside_links
@@ -102,9 +103,12 @@ def _why_arms_vary(env: Environment, problem: Problem, pulls: int) -> str | None
     if problem.pool is not None:
         sets = problem.pool.features.shape[0]
         return f"has {sets} sets" if sets > 1 else None
-    if problem.sample_set is not None or draws_other_arms(env, problem.agents, pulls):
-        return "offers other arms from pull to pull"
-    return None
+    if type(env) is Recorded:  # all its rows can be compared, unless they are traced
+        tables = (x[:pulls] for x in (env.features, env.available) if isinstance(x, np.ndarray))
+        varies = any((rows != rows[0]).any() for rows in tables)
+    else:
+        varies = problem.sample_set is not None or draws_other_arms(env, problem.agents, pulls)
+    return "offers other arms from pull to pull" if varies else None
 
 
 def _shapes_of_problem(env: Environment, arrivals: Arrivals) -> Problem:

@@ -26,7 +26,7 @@ def other_problem(seed):
 
 
 def play(algorithm, arms, means, rewards, agents, available=(True,) * 5):
-    """Return the arms played, the messages and the answer, as the plain versions do; and the run."""
+    """Return what the plain versions do, and the whole run."""
     rows = (np.tile(arms, (PULLS, 1, 1)), rewards, np.tile(means, (PULLS, 1)))
     env = fb.envs.Recorded(*rows, np.tile(available, (PULLS, 1)))
     sizes = {"rounds": PULLS, "seeds": 1, "record": PULLS, "track": ["arms"]}
@@ -61,13 +61,12 @@ SETTINGS = [{}, {"epsilon": 0.1, "delta": 0.3, "ridge": 0.25, "theta_norm": 1.5}
 def test_each_pull_is_that_of_the_plain_version(name, own):
     answers = []
     for seed in range(1, 9):
-        arms, means, rewards, agents = problem = other_problem(seed)
+        arms, _, rewards, agents = problem = other_problem(seed)
         settings = SETTINGS[seed % 2] | own
         expected = ALGORITHMS[name](arms, rewards, agents, 0.1, **settings)
         assert play(getattr(fb, name)(0.1, **settings), *problem)[0] == expected
         answers.append(expected[2])
-    assert -1 in answers
-    assert max(answers) >= 0
+    assert len(set(answers)) > 3
 
 
 @pytest.mark.slow

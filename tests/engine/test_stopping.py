@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import fedjax_bandits as fb
+from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.engine.stopping import judged
 from fedjax_bandits.engine.world import draw_seeded, make_world
 from tests._jax.forms import forms_for
@@ -254,17 +255,29 @@ CHANGING = np.ones((100, 3, 2))
 CHANGING[57, 1, 1] = 2
 
 
+@fb.component
+class OwnTable(fb.envs.Recorded):
+    """Nothing is known of a user's env, so a sample of its draws is compared."""
+
+
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
         (fb.envs.UniformBox(2, 3), "UniformBox offers other arms"),
         (fb.envs.Pool(2, 3, sets=4), "Pool has 4 sets"),
         (fb.envs.Recorded(CHANGING, np.ones((100, 3))), "Recorded offers other arms"),
+        (OwnTable(CHANGING, np.ones((100, 3))), "OwnTable offers other arms"),
     ],
 )
 def test_arms_that_change_are_refused(env, cause):
     with pytest.raises(ValueError, match=f"Deadline .* one fixed arm set, but the env {cause}"):
         fb.simulate(Deadline(5), env, fb.arrivals.Uniform(2), rounds=100)
+
+
+def test_arms_that_stay_the_same_until_the_horizon_are_accepted():
+    for kind in (fb.envs.Recorded, OwnTable):
+        env, arrivals = kind(CHANGING, np.ones((100, 3))), fb.arrivals.Uniform(2)
+        assert check_setting({"": Deadline(5)}, env, arrivals, rounds=57)[1].arms == 3
 
 
 def test_a_wrong_hook_or_a_clashing_name_is_refused():
