@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedjax_bandits.storage.dataset import build_dataset
+from fedjax_bandits.storage.dataset import along, build_dataset
 
 
 def _make_result(
@@ -52,6 +52,12 @@ def _make_result(
         agents=agents,
         versions={"jax": "0.1"},
     )
+
+
+def swept(setting, results):
+    """Join {value: result} as a sweep of that setting of the environment."""
+    by_label = {f"Box({setting}={value})": result for value, result in results.items()}
+    return along("env", by_label, {setting: list(results)})
 
 
 @pytest.fixture

@@ -42,8 +42,9 @@ def test_the_axes_survive_a_file_a_merge_and_a_table(result, tmp_path):
         xr.testing.assert_identical(fb.load(tmp_path / f"{name}.nc"), whole)
     halves = [result.sel(seed=[2, 3]), result.sel(seed=[0, 1], env=list(ENVS)[::-1])]
     xr.testing.assert_identical(fb.merge(halves), result)
-    row = fb.table(fb.summary(result)).splitlines()[4]
-    assert row.startswith(r"UniformBox(noise\_std=0.3) & Uniform(agents=2) & OFUL(beta=0.1) & $")
+    lines = fb.table(fb.summary(result)).splitlines()
+    assert r"{c}{noise\_std = 0.3}" in lines[2]
+    assert lines[4].startswith("Algorithm & agents = 2 & ")
 
 
 def test_a_plot_runs_along_any_swept_setting(result):
