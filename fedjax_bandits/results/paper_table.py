@@ -34,8 +34,8 @@ class _Column(NamedTuple):
 def tabular(frame: pd.DataFrame, labels: Mapping[str, str], better: Mapping[str, str]) -> str:
     """Lay out a frame. `better` says "lower" or "higher" for each column whose best is bold."""
     columns = list(_columns(frame, labels, better))
-    index = frame.index.to_frame(index=False, allow_duplicates=True)
-    is_problem = index.columns.isin(PROBLEM_AXES)
+    index = frame.index.set_names(range(frame.index.nlevels)).to_frame(index=False)
+    is_problem = np.array([name in PROBLEM_AXES for name in frame.index.names])
     if is_problem.all() or frame.index.has_duplicates:
         is_problem[:] = False
     has_labels = frame.index.names != [None] or not isinstance(frame.index, pd.RangeIndex)

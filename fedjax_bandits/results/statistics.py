@@ -181,7 +181,7 @@ def compare(
     frame = stacked(
         problem_axes(result), dict(zip(each, map(compared, each.values()), strict=True))
     )
-    frame["p"] = _holm(frame.pop("p").to_numpy())
+    frame["p"] = holm(frame.pop("p").to_numpy())
     frame.attrs = {"confidence": float(confidence)}
     return frame
 
@@ -234,7 +234,7 @@ def _differences(rows: xr.Dataset, baselines: xr.Dataset, confidence: float) -> 
     return _frame(**found, p=p_value(rows, baselines))
 
 
-def _holm(p: np.ndarray) -> np.ndarray:
+def holm(p: np.ndarray) -> np.ndarray:
     """Adjust p-values by Holm's step-down rule. A NaN is no test, and does not count."""
     tested = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
     adjusted = np.full(len(p), np.nan)

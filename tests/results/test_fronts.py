@@ -10,7 +10,7 @@ import xarray as xr
 import fedjax_bandits as fb
 from tests.results.by_hand import swept
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:Left out seeds")
 
 
 @pytest.fixture
@@ -142,7 +142,6 @@ def test_a_front_needs_a_sweep(result):
         fb.front(result)
 
 
-@pytest.mark.filterwarnings("ignore:Left out seeds")
 def test_a_front_or_its_whole_grid_is_read_at_equal_cost(make_grids):
     result = make_grids()
     front = fb.front(result)
@@ -158,7 +157,6 @@ def test_a_front_or_its_whole_grid_is_read_at_equal_cost(make_grids):
     assert against_one["F"] == pytest.approx(-gap)
 
 
-@pytest.mark.filterwarnings("ignore:Left out seeds")
 def test_a_random_search_is_compared_by_its_front(make_grids):
     search = make_grids(points=np.random.default_rng(0).random((12, 2)).tolist())
     frames = [fb.compare(x, "Alone", at_equal="bits") for x in (search, fb.front(search))]
@@ -166,7 +164,6 @@ def test_a_random_search_is_compared_by_its_front(make_grids):
     assert frames[0]["difference"].notna().any()
 
 
-@pytest.mark.filterwarnings("ignore:Left out seeds")
 @pytest.mark.parametrize("has_problems", [False, True])
 def test_a_front_survives_a_file_and_a_merge(make_grids, tmp_path, has_problems):
     result = swept("dim", {2: make_grids(0), 3: make_grids(3)}) if has_problems else make_grids()

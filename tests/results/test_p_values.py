@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 import scipy.stats
+import xarray as xr
 
 import fedjax_bandits as fb
+from fedjax_bandits.results.means import difference, p_value
+from fedjax_bandits.results.statistics import holm
 from tests.results.by_hand import swept
 from tests.results.test_replay_errors import RATIO, replay
 
@@ -36,19 +39,16 @@ def test_differences_without_noise(make_result):
     assert fb.compare(result, "A")["p"].to_dict() == {"same": 1, "shifted": 0}
 
 
-@pytest.mark.slow
-def test_intervals_cover_and_p_holds_its_level(make_result):
-    rng, tables = np.random.default_rng(0), 400
-    result = make_result({str(entry): (np.zeros(6), 0) for entry in range(9)})
-    covered, adjusted = [], []
-    for _ in range(tables):  # no entry differs from the baseline
-        result["regret"][..., -1] = rng.normal(100, 10, 6) + rng.normal(0, 1, (9, 6))
-        frame = fb.compare(result, "0", confidence=0.9)
-        covered.append((frame["ci_low"] < 0) & (frame["ci_high"] > 0))
-        adjusted.append(frame["p"].min() < 0.1)
-    assert np.mean(covered) == pytest.approx(0.9, abs=0.025)
-    assert 0.03 < np.mean(adjusted) < 0.1 + 2 * (0.09 / tables) ** 0.5
-    assert 1 - np.all(covered, axis=1).mean() > 0.3  # what the rows would give unadjusted
+def test_intervals_cover_and_p_holds_its_level():
+    """No entry differs from the baseline. A call of `compare` for each table would take minutes."""
+    rng, tables = np.random.default_rng(0), 4000
+    regrets = rng.normal(100, 10, (tables, 1, 6)) + rng.normal(0, 1, (tables, 9, 6))
+    sample = xr.Dataset({"value": (("table", "algorithm", "seed"), regrets)})
+    sides = sample.isel(algorithm=slice(1, None)), sample.isel(algorithm=0)
+    found, plain = difference(*sides, confidence=0.9), p_value(*sides).values
+    assert ((found.low < 0) & (found.high > 0)).mean() == pytest.approx(0.9, abs=0.01)
+    assert 0.06 < np.mean([holm(row).min() < 0.1 for row in plain]) < 0.1
+    assert np.mean(plain.min(axis=1) < 0.1) > 0.3
 
 
 @pytest.mark.parametrize("baseline", ["a", "b"])
