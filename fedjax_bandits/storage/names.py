@@ -39,4 +39,13 @@ REQUIRED = (
     *("failed", "failed_round", "rounding_risk"),
 )
 BY_GROUP = ("accepted_by_group", "reward_by_group")
-RESERVED = (*VARIABLES, *AXES, *PROBLEM_AXES, "family", RUN_SETTINGS, TEXT_AXIS, ROW_GROUP)
+RESERVED = (
+    *VARIABLES,
+    *AXES,
+    *PROBLEM_AXES,
+    "family",
+    RUN_SETTINGS,
+    TEXT_AXIS,
+    ROW_GROUP,
+    ON_FRONT,
+)
