@@ -30,6 +30,7 @@ FIXED_SET = fb.envs.Pool(dim=8, arms=5, sets=1)
 PER_ARM = fb.envs.Recorded(np.ones((600, 2, 4)), np.ones((600, 2)), per_arm=True)
 FRESH_SETS, EVERYONE = fb.envs.UniformBox(4, 5), fb.arrivals.Everyone(AGENTS)
 ONE_AGENT = (FIXED_SET, fb.arrivals.Uniform(AGENTS), "Everyone")
+ONE_FIXED_SET = [(FRESH_SETS, EVERYONE, "fixed arm set"), (PER_ARM, EVERYONE, "one theta")]
 ONE_MODEL = ("CLUB", "CWOFUL", "DLinUCB", "FedGLBUCB", "GLOC", "SWLinUCB", "UCBGLM")
 # Any other algorithm runs on every environment and every arrival order.
 REFUSED = {
@@ -44,6 +45,8 @@ REFUSED = {
     "FedPE": [ONE_AGENT, (FRESH_SETS, EVERYONE, "fixed")],
     "MostPopular": [(FIXED_SET, EVERYONE, "popularity")],
     "PlannedLinUCB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "gram_samples")],
+    "LinGapE": ONE_FIXED_SET,
+    "FALinPE": ONE_FIXED_SET,
     "HetoFedBandit": [ONE_AGENT, (PER_ARM, EVERYONE, "arm")],
 } | {name: [(PER_ARM, EVERYONE, "arm")] for name in ONE_MODEL}
 
