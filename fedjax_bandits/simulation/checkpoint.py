@@ -1,7 +1,6 @@
 """A checkpoint in use: matching the stored jobs with today's, and saving their progress."""
 
 import functools
-import math
 import os
 import time
 import warnings
@@ -19,8 +18,8 @@ from fedjax_bandits.simulation.replays import first_disagreement
 from fedjax_bandits.simulation.resuming import check_complete
 from fedjax_bandits.storage import checkpoint_file, old_checkpoints
 from fedjax_bandits.storage.checkpoint_file import StoredJob
-from fedjax_bandits.storage.comparison import compare_code, differences
-from fedjax_bandits.storage.descriptions import CODE, is_code, with_defaults
+from fedjax_bandits.storage.comparison import compare_code, difference_in_words, differences
+from fedjax_bandits.storage.descriptions import CODE, with_defaults
 from fedjax_bandits.storage.progress import Progress
 
 _SAVE_SECONDS = 2.0
@@ -124,13 +123,8 @@ class Checkpoint:
         for path, (was, now) in differences(self._by_part(filled, index)).items():
             if path in ("rounds", "seeds", *["record"] * any_record) or path.endswith(CODE):
                 continue
-            if is_code(now):
-                if not _may_be_same_code(was, now):
-                    return f"{path} was another {next(iter(now))}"
-            elif isinstance(now, dict) and "sha256" in now:
-                return f"{path} held other data"
-            else:
-                return f"{path} was {was!r:.80}, not {now!r:.80}"
+            if found := difference_in_words(path, was, now):
+                return found
         edited = self._parts_whose_code_is("edited", stored, index)
         return f"the code of {edited[0]} has changed" if edited else None
 
@@ -191,16 +185,6 @@ class Checkpoint:
             f"checkpoint {self.path} was made with other settings: {difference}. "
             "Give another path, or delete the file to start afresh"
         )
-
-
-def _may_be_same_code(stored: Any, now: dict[str, Any]) -> bool:
-    """Compare two functions only roughly. Their digests or a replay settle the rest."""
-    if isinstance(stored, str):  # release 1 stored the text of an object
-        return True
-    if not is_code(stored):
-        return False
-    ends = {"first", "last"} & stored.keys() & now.keys()  # their last bits depend on jax
-    return all(math.isclose(stored[end], now[end], rel_tol=1e-6) for end in ends)
 
 
 def _packed(job: Job, settings: dict[str, Any], progress: Progress) -> StoredJob:

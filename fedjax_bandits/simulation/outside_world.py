@@ -1,40 +1,40 @@
 """What a `Policy` knows of the world that its arms and rewards come from."""
 
+import dataclasses
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from fedjax_bandits import validation
 from fedjax_bandits.components import component, static
-from fedjax_bandits.envs.pool import Pool
-from fedjax_bandits.interfaces import DecisionPool, Draw, Environment
+from fedjax_bandits.engine.left_out import EnvironmentRewards
+from fedjax_bandits.interfaces import DecisionPool, Draw, Environment, Problem
 
 _FEWEST_REWARDS, _STANDARD_ERRORS = 10, 5
 
 
 @component
 class OutsideWorld(Environment):
-    """Gives the sizes, the scale of the rewards and any decision sets, but not the noise."""
+    """All that agents may know of an environment, unless they can sample its decision sets."""
 
     arms: int = static()
     dim: int = static()
     per_arm: bool = static(default=False)
     reward_scale: float = 1.0
-    sets: Environment | None = None
-
-    def init(self, key: PRNGKeyArray, agents: int) -> Any:
-        return self.sets and self.sets.init(key, agents)
+    sets: DecisionPool | None = None
+    info: dict[str, Any] | None = None  # an example of an offer's extras
+    reward_noise: float | None = None
+    replays: bool = static(default=False)
 
     def draw(self, instance: Any, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
-        if self.sets is not None:
-            return self.sets.draw(instance, key, pull, agent)
-        return Draw(jnp.zeros((self.arms, self.dim)), *jnp.zeros((2, self.arms)))
+        return Draw(jnp.zeros((self.arms, self.dim)), *jnp.zeros((2, self.arms)), None, self.info)
 
     def pool(self, instance: Any, agents: int) -> DecisionPool | None:
-        return None if self.sets is None else self.sets.pool(instance, agents)
+        return self.sets
 
 
 def known_world(
@@ -51,30 +51,49 @@ def known_world(
         return env
     if reward_scale is not None:
         validation.positive("reward_scale", reward_scale)
-    if sets is not None:
-        sets = validation.array("sets", sets, sets=None, arms=arms, dim=dim)
-        theta = np.zeros((arms, dim) if per_arm else dim)
-        sets = Pool.from_arrays(sets, theta, theta_per="arm" if per_arm else None)
-    return OutsideWorld(arms, dim, per_arm, max(1.0, reward_scale or 1), sets)
+    scale = max(1.0, reward_scale or 1)
+    if sets is None:
+        return OutsideWorld(arms, dim, per_arm, scale)
+    count = len(sets := validation.array("sets", sets, sets=None, arms=arms, dim=dim))
+    chances = np.full((1, count), 1 / count)
+    pool = DecisionPool(sets, np.ones((count, arms), bool), chances, fixed=count == 1)  # type: ignore[arg-type]
+    return OutsideWorld(arms, dim, per_arm, scale, pool, {"set": np.int32(0)})
 
 
+def public_part(env: Environment, problem: Problem) -> Environment:
+    """Leave out an environment's data and true parameter, unless agents sample sets from it."""
+    if problem.sample_set is not None or isinstance(env, OutsideWorld):
+        return env
+    rewards = EnvironmentRewards(env, problem.agents, problem.rounds * problem.width)
+    scale, noise, pool = rewards.scale(), rewards.noise(env), jax.device_get(problem.pool)
+    known = (scale, pool, blank_info(problem), None if rewards.lacking else noise, problem.replay)
+    return OutsideWorld(problem.arms, problem.dim, env.per_arm, *known)
+
+
+def blank_info(problem: Problem) -> dict[str, np.ndarray]:
+    layouts = zip(problem.info, problem.info_layout, strict=True)
+    return {key: np.zeros(like.shape, like.dtype) for key, like in layouts}
+
+
+@dataclasses.dataclass(slots=True)
 class ScaleCheck:
     """Refuses rewards whose mean is clearly past the scale that the algorithm has assumed."""
 
-    def __init__(self, scale: float) -> None:
-        self._scale = scale
-        self._count, self._sum, self._squares = 0, 0.0, 0.0
+    scale: float
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
 
     def add(self, reward: float) -> None:
-        count, total, squares = self._count + 1, self._sum + reward, self._squares + reward**2
+        count, total, squares = self.count + 1, self.total + reward, self.squares + reward**2
         mean = total / count
         error = math.sqrt(max(0, squares / count - mean**2) / count)
         if (
             count >= _FEWEST_REWARDS
-            and abs(mean) > self._scale * (1 + 1e-6) + _STANDARD_ERRORS * error
+            and abs(mean) > self.scale * (1 + 1e-6) + _STANDARD_ERRORS * error
         ):
             raise ValueError(
                 f"the rewards average {mean:.3g}, but the algorithm's defaults are for means "
-                f"of size {self._scale:g} at most; give Policy the largest as reward_scale="
+                f"of size {self.scale:g} at most; give Policy the largest as reward_scale="
             )
-        self._count, self._sum, self._squares = count, total, squares
+        self.count, self.total, self.squares = count, total, squares

@@ -1,6 +1,7 @@
 """How descriptions of settings differ. Checkpoints, `merge` and the statistics all ask here."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -33,6 +34,15 @@ def differences(descriptions: Sequence[Mapping[str, Any]]) -> dict[str, list[Any
     return {path.removeprefix("."): values for path, values in found}
 
 
+def difference_in_words(path: str, was: Any, now: Any) -> str | None:
+    """Word one of `differences`, unless it is between functions that may well be the same."""
+    if is_code(now):
+        return None if _may_be_same_code(was, now) else f"{path} was another {next(iter(now))}"
+    if isinstance(now, dict) and "sha256" in now:
+        return f"{path} held other data"
+    return f"{path} was {was!r:.80}, not {now!r:.80}"
+
+
 def compare_code(first: Any, second: Any) -> Literal["same", "edited", "unknown"]:
     """Say whether two descriptions of an algorithm, an environment or arrivals share their code."""
     codes = [part.get(CODE) for part in (first, second)]
@@ -47,6 +57,16 @@ def compare_code(first: Any, second: Any) -> Literal["same", "edited", "unknown"
     if any(one and other and one != other for one, other in pairs):
         return "edited"
     return "same" if all(one and other for one, other in pairs) else "unknown"
+
+
+def _may_be_same_code(stored: Any, now: dict[str, Any]) -> bool:
+    """Compare two functions only roughly. Their digests or a replay settle the rest."""
+    if isinstance(stored, str):  # release 1 stored the text of an object
+        return True
+    if not is_code(stored):
+        return False
+    ends = {"first", "last"} & stored.keys() & now.keys()  # their last bits depend on jax
+    return all(math.isclose(stored[end], now[end], rel_tol=1e-6) for end in ends)
 
 
 def _differences(path: str, values: list[Any]) -> Iterator[tuple[str, list[Any]]]:
