@@ -85,6 +85,7 @@ if TYPE_CHECKING:
     from fedjax_bandits.results.tuning import best
     from fedjax_bandits.simulation.inspection import inspect
     from fedjax_bandits.simulation.policy import Policy
+    from fedjax_bandits.simulation.policy_decisions import Decision
     from fedjax_bandits.simulation.simulate import simulate
     from fedjax_bandits.storage.result_file import load, save
 
@@ -92,6 +93,7 @@ declare_built_in()
 
 # These need table and plotting libraries, which users of the kernels should not have to load.
 _LAZY = {
+    "Decision": "simulation.policy_decisions",
     "Policy": "simulation.policy",
     "best": "results.tuning",
     "compare": "results.statistics",
@@ -128,6 +130,7 @@ __all__ = [
     "Coded",
     "DLinUCB",
     "DecBELUCB",
+    "Decision",
     "DecisionPool",
     "DeterminantRule",
     "DisBELUCB",
