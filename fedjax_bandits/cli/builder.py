@@ -132,6 +132,11 @@ def type_of(place: str, table: Mapping[str, Any], constructors: Constructors) ->
     return name
 
 
+def check_keys(place: str, name: str, table: Mapping[str, Any], keys: Collection[str]) -> None:
+    for key in (key for key in table if key not in keys):
+        raise ValueError(f"{place}.{key}: {name} has no such setting; {nearest(key, keys)}")
+
+
 def nearest(wrong: Any, choices: Collection[str]) -> str:
     """Suggest the closest of `choices` for a name that is not among them."""
     folded = {choice.casefold(): choice for choice in choices}

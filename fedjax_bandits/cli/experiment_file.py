@@ -1,11 +1,11 @@
-"""Experiment files: one call of `simulate`, written as TOML."""
+"""Experiment files: one call of `simulate` and the analysis of its result, written as TOML."""
 
 import dataclasses
 import inspect
 import itertools
 import secrets
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,20 @@ import pydantic
 
 import fedjax_bandits as fb
 from fedjax_bandits import validation
+from fedjax_bandits.cli import variations
+from fedjax_bandits.cli.analysis import Analysis
 from fedjax_bandits.cli.builder import Builder, located, nearest, type_of
 from fedjax_bandits.cli.imports import import_modules
 from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.engine.turns import turns_a_round
 from fedjax_bandits.interfaces.link import WAYS
+from fedjax_bandits.interfaces.presets import env_for_run
 from fedjax_bandits.reproductions.reproduction import Outputs, Simulate
 from fedjax_bandits.results.runs import headline
+from fedjax_bandits.simulation.code_digests import settings_of
 from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.study import Study, make_study
 from fedjax_bandits.storage.descriptions import lacks_a_digest
-from fedjax_bandits.storage.names import PROBLEM_AXES
 
 _NETWORK = (*WAYS, "buffer")
 
@@ -45,21 +48,46 @@ class _Contents(pydantic.BaseModel, extra="forbid", strict=True):
     algorithms: dict[str, dict[str, Any]] = pydantic.Field(
         min_length=1, description="one table for each algorithm, such as [algorithms.FedLinUCB]"
     )
+    best: dict[str, Any] | None = pydantic.Field(None, description="one table, [best]")
+    front: dict[str, Any] | None = pydantic.Field(None, description="one table, [front]")
+    figures: dict[str, dict[str, Any]] = pydantic.Field(
+        {}, description="one table for each figure, such as [figures.scaling]"
+    )
+    tables: dict[str, dict[str, Any]] = pydantic.Field(
+        {}, description="one table for each table, such as [tables.slopes]"
+    )
+
+
+# The others are words that a user's algorithm may well have for a setting.
+_TOP_LEVEL = _Contents.model_fields.keys() - {"best", "front", "figures", "tables"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """A checked file. `baseline` is the entry that the others are compared with, if any."""
+    """A checked file.
+
+    Attributes:
+        parts: The algorithms, environment and arrivals as written. Those of the study's jobs have
+            been completed, each for its own problem.
+        baseline: The entry that the others are compared with, if any.
+    """
 
     study: Study
+    parts: tuple[Any, Any, Any]
     baseline: str | None
+    analysis: Analysis
 
     @property
     def job(self) -> Job:
         return self.study.jobs[0]
 
     def settings(self) -> dict[str, Any]:
-        settings = self.study.settings() | {"baseline": self.baseline}
+        of_jobs = list(map(settings_of, self.study.jobs))
+        settings = self.study.settings(of_jobs) | {"baseline": self.baseline}
+        if self.study.swept:
+            settings["completed"] = [[own["algorithms"], own["env"]] for own in of_jobs[1:]]
+        if self.analysis:
+            settings["analysis"] = repr(self.analysis)
         # Code that calls back into Python has no digest, so it never counts as already done.
         return settings | ({"nonce": secrets.token_hex()} if lacks_a_digest(settings) else {})
 
@@ -68,7 +96,8 @@ class Experiment:
         stems = [f"_{key}" if key else "" for key in self._figures]
         tables = ["_comparison.csv"] * (self.baseline is not None)
         tables += ["_problems.csv"] * bool(self.study.swept)
-        return [".nc", *(stem + suffix for stem in stems for suffix in (".png", ".pdf")), *tables]
+        figures = [stem + suffix for stem in stems for suffix in (".png", ".pdf")]
+        return [".nc", *figures, *tables, *self.analysis.file_endings()]
 
     def run(self, simulate: Simulate) -> Outputs:
         job = self.job
@@ -77,13 +106,21 @@ class Experiment:
             "track": job.track.asked.values(),
             "triangular": job.setting.counting.triangular,
         }
-        problems: Any = (self.study.swept.get(axis, getattr(job, axis)) for axis in PROBLEM_AXES)
-        result = simulate("", job.algorithms, *problems, **options)
+        result = simulate("", *self.parts, **options)
+        try:
+            asked = self.analysis.outputs(result)
+        except ValueError as error:
+            raise ValueError(
+                f"{error}. The runs are kept: edit that table and run the same command again"
+            ) from error
         figures = {key: fb.plot(result, **axes) for key, axes in self._figures.items()}
         tables = {"problems": fb.summary(result)} if self.study.swept else {}
         if self.baseline is not None:
             tables["comparison"] = fb.compare(result, self.baseline, metric=headline(result))
-        return Outputs({"": result}, figures, tables)
+        results = {"": result, **asked.results}
+        return Outputs(
+            results, {**figures, **asked.figures}, {**tables, **asked.tables}, asked.latex
+        )
 
     @property
     def _figures(self) -> dict[str, dict[str, Any]]:
@@ -139,6 +176,8 @@ def _missing(key: str) -> ValueError:
 
 
 def _build(contents: _Contents, builder: Builder) -> Experiment:
+    tunings = contents.model_dump(include={"best", "front"}, exclude_none=True)
+    analysis = Analysis.read(tunings, contents.figures, contents.tables)
     if (rounds := contents.rounds) is not None:
         validation.count("rounds", rounds)
         builder = dataclasses.replace(builder, sizes={"rounds": rounds})
@@ -155,7 +194,8 @@ def _build(contents: _Contents, builder: Builder) -> Experiment:
             raise _missing("rounds")
         widest = max(one.width for one in _each(arrivals))
         contents.rounds = rounds = min(one.rounds for one in envs) // widest
-    settings = list(itertools.product(envs, _each(arrivals)))
+    pairs = itertools.product(envs, _each(arrivals))
+    settings = [(env_for_run(one, who, rounds), who) for one, who in pairs]
     problems = [check_setting({}, *setting, rounds)[1] for setting in settings]
 
     algorithms: dict[str, fb.Algorithm] = {}
@@ -180,21 +220,17 @@ def _build(contents: _Contents, builder: Builder) -> Experiment:
     ]
     options = contents.model_dump(include={"rounds", "seeds", "record", "dtype", "triangular"})
     study = make_study(algorithms, env, arrivals, **options, track=track)
-    return Experiment(study, baseline)
+    if analysis:
+        analysis.rehearse(study)
+    return Experiment(study, (algorithms, env, arrivals), baseline, analysis)
 
 
 def _swept(place: str, table: dict[str, Any], kind: type, builder: Builder) -> Any:
-    """Build the environment or the arrivals, or a dict of them if the table has a sweep."""
-    table, constructors = dict(table), builder.constructors(kind)
-    if (grid := table.pop("sweep", None)) is None:
-        return builder.build(place, table, constructors, "sweep")
-    with located(f"{place}.sweep"):
-        axes = _grid(grid)
-    # A swept setting need not be given twice.
-    first = {k: v[0] for k, v in axes.items() if "." not in k and isinstance(v, list) and v}
-    part = builder.build(place, first | table, constructors)
-    with located(f"{place}.sweep"):
-        return fb.sweep(part, **axes)
+    """Build the environment or the arrivals, or a dict of them if the table varies a setting."""
+    varied = variations.Variation(place, table, dataclasses.replace(builder, sizes={}))
+    table = varied.first_values | varied.table
+    part = builder.build(place, table, builder.constructors(kind), *variations.KEYS)
+    return varied.entries(part) or part
 
 
 def _each(part: Any) -> list[Any]:
@@ -211,15 +247,12 @@ def _entries(
 ) -> dict[str, fb.Algorithm]:
     """Build one table of `algorithms`: one entry, or one for each point of its sweep."""
     place = f"algorithms.{label}"
-    table = {"type": label} | table
-    grid = table.pop("sweep", None)
-    if strays := sorted(table.keys() & _Contents.model_fields.keys() - {"rounds"}):
+    varied = variations.Variation(place, table, dataclasses.replace(builder, sizes={}))
+    table = {"type": label} | varied.table
+    if strays := sorted(table.keys() & _TOP_LEVEL - {"rounds"}):
         raise ValueError(f"{place}.{strays[0]}: this key belongs above the first table")
     algorithm = _algorithm(place, table, builder, problems)
-    if grid is None:
-        return {label: algorithm}
-    with located(f"{place}.sweep"):
-        return fb.sweep(algorithm, label, **_grid(grid))
+    return varied.entries(algorithm, label) or {label: algorithm}
 
 
 def _algorithm(
@@ -229,38 +262,18 @@ def _algorithm(
     constructors = builder.constructors(fb.Algorithm)
     name = type_of(place, table, constructors)
     cls: Any = constructors.get(name.rpartition(".")[0], constructors[name])  # a preset's class
-    if cls is fb.Networked and isinstance(table.get("algorithm"), dict):
-        inner = _algorithm(f"{place}.algorithm", table["algorithm"], builder, problems)
-        return builder.build(place, table | {"algorithm": inner}, constructors, "sweep")
     own_settings = inspect.signature(constructors[name]).parameters
     if network := {k: v for k, v in table.items() if k in _NETWORK and k not in own_settings}:
         own = {key: value for key, value in table.items() if key not in network}
         network |= {"type": "Networked", "algorithm": _algorithm(place, own, builder, problems)}
         return builder.build(place, network, constructors)
+    if "algorithm" in own_settings and isinstance(table.get("algorithm"), dict):  # a wrapper
+        inner = _algorithm(f"{place}.algorithm", table["algorithm"], builder, problems)
+        table = table | {"algorithm": inner}
     sizes = {
         size: _common(getattr(x, size) for x in problems) for size in ("agents", "arms", "dim")
     }
     # Where agents act in turn, the papers count each pull as a round.
     sizes["rounds"] = _common(x.rounds * turns_a_round(cls, x.width) for x in problems)
     builder = dataclasses.replace(builder, sizes=sizes)
-    return builder.build(place, table, constructors, "sweep", *_NETWORK)
-
-
-def _grid(grid: Any) -> dict[str, Any]:
-    if not isinstance(grid, dict):
-        raise ValueError(f"give a table such as {{ alpha = [0.5, 1, 2] }}, not {grid!r}")
-    return dict(_grid_axes(grid))
-
-
-def _grid_axes(grid: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Restore dotted names, since TOML reads `upload.alpha = [1, 2]` as nested tables."""
-    for key, values in grid.items():
-        if isinstance(values, dict):
-            yield from _grid_axes(values, f"{prefix}{key}.")
-        elif isinstance(values, list) and any(isinstance(v, dict | list) for v in values):
-            raise ValueError(
-                f"{prefix}{key} may list numbers, text or flags; to compare whole parts, give "
-                "each its own table of algorithms"
-            )
-        else:
-            yield prefix + key, values
+    return builder.build(place, table, constructors, *variations.KEYS, *_NETWORK)

@@ -135,6 +135,8 @@ class Folder:
                 save_figure(figure, folder / f"{self.stem(key)}{suffix}")
         for key, table in outputs.tables.items():
             fb.table(table, folder / f"{self.stem(key)}.csv")
+        for key, text in outputs.latex.items():
+            (folder / f"{self.stem(key)}.tex").write_bytes(text.encode())
 
     def _publish(self, stage: Path) -> list[Path]:
         """Move the staged files into the folder, after every write that needs disk space."""

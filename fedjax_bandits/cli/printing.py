@@ -1,8 +1,15 @@
-"""Printing the tables and file names that commands report."""
+"""Printing the tables, file names and errors that commands report."""
 
+import contextlib
 import math
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import typer
+
+from fedjax_bandits.cli.stopping import INTERRUPTED
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -15,6 +22,22 @@ def print_table(table: "DataFrame", index: bool = True) -> None:
 def print_files(heading: str, files: list[Path]) -> None:
     if files:
         print(f"\n{heading}:", *files, sep="\n  ")
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Report bad input and Ctrl-C in one line. Any other error is a bug, so it propagates."""
+    try:
+        yield
+        print(end="", flush=True)  # the output may be a file on a full disk
+    except BrokenPipeError:
+        raise  # Typer exits quietly, as `| head` expects
+    except (ValueError, OSError) as error:
+        print("error:", *str(error).splitlines(), file=sys.stderr)
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt as interrupt:
+        print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
 
 
 def _format_number(value: float) -> str:

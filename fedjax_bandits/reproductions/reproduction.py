@@ -47,11 +47,13 @@ class Outputs:
         results: One or more, each saved as NetCDF and summarised in `summary.csv`.
         figures: Each saved as PNG and PDF.
         tables: Each printed, and saved as CSV, with its index.
+        latex: Tables as text, each saved in a `.tex` file.
     """
 
     results: Mapping[str, "Dataset"]
     figures: Mapping[str, "Figure"] = dataclasses.field(default_factory=dict)
     tables: Mapping[str, "DataFrame"] = dataclasses.field(default_factory=dict)
+    latex: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -272,7 +272,8 @@ def test_a_mistake_gets_its_place_and_a_fix(read, old, new, message):
 
 def test_the_manuals_files_are_read(read, tmp_path):
     manual = (Path(__file__).parents[2] / "docs/experiments.md").read_text()
-    synthetic, networks, wine = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    synthetic, tuning, networks, wine = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert len(read(tuning).algorithms) == 29
     assert len(read(synthetic).algorithms) == 6
     np.save(tmp_path / "d.npy", np.zeros((2000, 10)))
     assert (

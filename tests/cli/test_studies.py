@@ -7,7 +7,9 @@ import pytest
 import xarray as xr
 
 import fedjax_bandits as fb
+from fedjax_bandits.cli.experiment_file import read_experiment
 from fedjax_bandits.simulation import batches
+from fedjax_bandits.simulation.study import make_study
 from tests.cli.calling import call
 
 STUDY = """
@@ -98,9 +100,19 @@ def test_results_of_two_machines_merge(no_figures):
     xr.testing.assert_identical(fb.load("all.nc"), whole)
 
 
-def test_a_preset_is_not_given_a_size_that_varies():
-    Path("s.toml").write_text(STUDY + 'algorithms.Fed.type = "FedLinUCB.paper"')
-    assert "needs agents, which varies over the sweep" in call("run s.toml", status=1)
+def test_a_preset_and_a_left_out_noise_follow_each_swept_problem():
+    text = STUDY.replace("arms = 3", "arms = 3, sweep.noise_std = [0.1, 1]")
+    Path("s.toml").write_text(text + 'algorithms.Fed.type = "FedLinUCB.paper"')
+
+    def simulate(_, *parts, **options):
+        jobs = make_study(*parts, **options, dtype=None).jobs
+        for job, (noise, agents) in zip(jobs, [(0.1, 2), (0.1, 3), (1, 2), (1, 3)], strict=True):
+            told = fb.FedLinUCB.paper(agents=agents, dim=2, rounds=30, noise_std=noise)
+            assert job.algorithms["Fed"].beta == pytest.approx(told.beta)
+        raise StopIteration
+
+    with pytest.raises(StopIteration):
+        read_experiment(Path("s.toml")).run(simulate)
 
 
 def test_a_file_runs_the_users_classes_only_with_import(no_figures):
