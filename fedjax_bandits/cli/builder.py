@@ -140,7 +140,10 @@ def check_keys(place: str, name: str, table: Mapping[str, Any], keys: Collection
 def nearest(wrong: Any, choices: Collection[str]) -> str:
     """Suggest the closest of `choices` for a name that is not among them."""
     folded = {choice.casefold(): choice for choice in choices}
-    close = difflib.get_close_matches(str(wrong).casefold(), folded, n=1, cutoff=0.4)
+    wrong = str(wrong).casefold()
+    short_forms = [name for name in folded if len(name) > 2 and wrong.startswith(name)]
+    close = difflib.get_close_matches(wrong, folded, n=1, cutoff=0.7) or short_forms
+    close = close or difflib.get_close_matches(wrong, folded, n=1, cutoff=0.4)
     listed = f"the choices are {', '.join(choices)}" if choices else "it takes none"
     return f"did you mean {folded[close[0]]!r}? ({listed})" if close else listed
 

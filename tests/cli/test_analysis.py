@@ -69,6 +69,7 @@ def test_a_file_draws_the_search_that_the_library_draws():
     assert {job.problem.agents for job in study.jobs} == {2, 3}
 
 
+@pytest.mark.slow
 def test_a_file_tunes_as_the_library_does_and_keeps_its_runs_if_the_budget_is_too_low(
     figures, no_figures, monkeypatch
 ):
