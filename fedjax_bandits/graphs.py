@@ -151,12 +151,9 @@ def adjacency(graph: Any, agents: int) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components
 
     graph = as_graph(graph)
-    if isinstance(graph, Random | Recorded):
+    if is_changing(graph):
         raise ValueError(f"graph must be fixed, but graphs.{type(graph).__name__} keeps changing")
-    _check_edges(agents * (agents - 1), agents)
-    graph.check(agents, rounds=1)
-    matrix = np.zeros((agents, agents), bool)
-    matrix[*graph.pairs(agents)] = True
+    matrix = _matrix_of(graph, agents)
     if len(one_way := np.argwhere(matrix > matrix.T)):
         sender, receiver = one_way[0]
         raise ValueError(
@@ -168,6 +165,31 @@ def adjacency(graph: Any, agents: int) -> np.ndarray:
             f"graph must be connected, but it has {parts} parts: agent 0 cannot reach agent "
             f"{np.argmax(part_of != part_of[0])}"
         )
+    return matrix
+
+
+def distances(graph: Any, agents: int) -> np.ndarray:
+    """Return the fewest hops from agent i to agent j on a fixed graph, or -1 if there is no way."""
+    from scipy.sparse.csgraph import shortest_path
+
+    hops = shortest_path(_matrix_of(as_graph(graph), agents), "D", unweighted=True)
+    return np.nan_to_num(hops, posinf=-1).astype(np.int32)
+
+
+def is_changing(graph: Any) -> bool:
+    return isinstance(graph, Random | Recorded)
+
+
+def check_pairs(agents: int) -> None:
+    """Refuse so many agents that a table of all their pairs would be too large."""
+    _check_edges(agents * (agents - 1), agents)
+
+
+def _matrix_of(graph: Graph, agents: int) -> np.ndarray:
+    check_pairs(agents)
+    graph.check(agents, rounds=1)
+    matrix = np.zeros((agents, agents), bool)
+    matrix[*graph.pairs(agents)] = True
     return matrix
 
 

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,19 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from fedjax_bandits._jax import control
 from fedjax_bandits._jax.stacks import stack, take
 from fedjax_bandits.components import component, normalise
-from fedjax_bandits.graphs import as_graph, read_graph
-from fedjax_bandits.interfaces import Moment, Problem
+from fedjax_bandits.graphs import as_graph, is_changing, read_graph
+from fedjax_bandits.interfaces import Moment, Problem, promise_holds
 from fedjax_bandits.interfaces.messages import only_where
+from fedjax_bandits.interfaces.traffic import BITS, whole
 from fedjax_bandits.network import buffers
-from fedjax_bandits.network.agents import ExtendedState, own_key
-from fedjax_bandits.network.crossing import Flow, with_buffer
+from fedjax_bandits.network.agents import ExtendedState, own_key, typed_like
+from fedjax_bandits.network.crossing import Flow, all_counted, with_buffer
 from fedjax_bandits.network.exchange import Exchange, both
 from fedjax_bandits.network.federated import Federated
 from fedjax_bandits.network.inbox import Arrived, Edges, Inbox
+from fedjax_bandits.network.posts import has_step, optional_step
+
+_REPLACED = ("start", "observe", "is_due", "confirm", "send", "receive", "mixing_weights")
 
 
 @component
@@ -38,9 +42,14 @@ class Peer(Federated):
             adjacency matrix whose entry `[i, j]` says that i sends to j; or a changing graph from
             `fb.graphs`. Nodes 0 to N - 1 are those agents, and other nodes are taken in the graph's
             order. Edge attributes are not read.
+
+    Attributes:
+        calls_everyone: Set it if all agents are due as soon as one is. That call is reliable, takes
+            no time and is not counted, as in an algorithm with a server.
     """
 
     graph: Any = "ring"
+    calls_everyone: ClassVar[bool] = False
     simultaneous = True
     _has_server = False
 
@@ -85,6 +94,24 @@ class Peer(Federated):
         """
         return 0
 
+    @optional_step
+    def gossip_directly(self, problem: Problem, agents: Any, round: Array) -> tuple[Any, ArrayLike]:
+        """Do the work of `confirm`, `send` and `receive` for all agents at once, only for speed.
+
+        Return their stacked states, and the scalars in each one's message, or 0 if it sends none.
+        `check_algorithm` tests that the arms and the traffic stay the same.
+        """
+        raise NotImplementedError
+
+    def gossips_directly(self, problem: Problem) -> bool:
+        """Tell whether `gossip_directly` will be used, so that `start` can leave out what it spares.
+
+        It needs a fixed graph and a perfect link, and lapses in a subclass that replaces a step.
+        """
+        is_written = has_step(self, "gossip_directly")
+        is_plain = problem.reliable and not is_changing(self.graph)
+        return is_written and is_plain and promise_holds(self, "gossip_directly", *_REPLACED)
+
     def init(self, problem: Problem, key: PRNGKeyArray) -> ExtendedState:
         agents = stack(self.start(problem, key), problem.agents)
         return ExtendedState(agents, None, own_key(key), jnp.zeros(problem.agents, bool))
@@ -99,8 +126,11 @@ class Peer(Federated):
 
     def _begin_exchange(self, exchange: Exchange, flow: Flow, agent: Array) -> Flow:
         problem, state = exchange.problem, flow.state
+        if self.gossips_directly(problem):
+            return _gossip_directly(exchange, flow)
         is_due = functools.partial(self.is_due, problem, round=exchange.round)
         due = state.due | jax.vmap(is_due, axis_size=problem.agents)(state.agents)
+        due |= self.calls_everyone and due.any()
         flow = flow._replace(state=state._replace(due=jnp.zeros_like(due)))
         flow, sure = exchange.step_all("confirm", flow, lambda _: (), due)
         if not (rounds := self.lockstep_rounds(problem)):
@@ -144,6 +174,16 @@ def _gossip(exchange: Exchange, flow: Flow, due: Array, waits: bool) -> Flow:
     )
     messages, weights = only_where(mask, (messages, weights))
     return _receive(exchange, flow, Arrived(edges, messages, mask, weights), not waits)
+
+
+def _gossip_directly(exchange: Exchange, flow: Flow) -> Flow:
+    peer, problem, state = exchange.algorithm, exchange.problem, flow.state
+    agents, scalars = peer.gossip_directly(problem, state.agents, exchange.round)
+    agents = typed_like(state.agents, agents, "gossip_directly")
+    flow = flow._replace(state=state._replace(agents=agents, due=jnp.zeros_like(state.due)))
+    senders = as_graph(peer.graph).pairs(problem.agents)[0].astype(np.int32)
+    scalars = take(jnp.broadcast_to(whole(scalars), problem.agents), senders)
+    return all_counted(flow, "peer", senders, scalars, jnp.full(len(senders), BITS), scalars != 0)
 
 
 def _weights(peer: Peer, problem: Problem, edges: Edges, present: Any) -> Array:

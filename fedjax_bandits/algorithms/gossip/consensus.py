@@ -1,0 +1,72 @@
+"""What DDUCB, DLUCB and RC-DLUCB share: Chebyshev gossip, at one step in each round."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from fedjax_bandits import graphs, kernels, validation
+from fedjax_bandits.algorithms.batched.mixing import mixing_of, static_graph
+from fedjax_bandits.components import component, normalise, static
+from fedjax_bandits.interfaces import Problem
+from fedjax_bandits.network.peer import Peer
+
+
+class Gossip(NamedTuple):
+    """An agent's last two estimates of the agents' mean of some pytree."""
+
+    earlier: Any
+    current: Any
+
+
+@component
+class Consensus(Peer):
+    """Agents that bring their values near the mean by S steps on a fixed, undirected graph."""
+
+    graph: Any = static(default="ring")
+    accuracy: float | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        normalise(self, graph=static_graph(self.graph))
+        if self.accuracy is not None:
+            validation.probability("accuracy", self.accuracy)
+            normalise(self, accuracy=float(self.accuracy))
+
+    def lockstep_rounds(self, problem: Problem) -> int:
+        return 1  # a step cannot wait for a late message, nor be skipped if none arrives
+
+    def _steps(self, problem: Problem) -> int:
+        """Return S."""
+        if (eigenvalue := mixing_of(self.graph, problem.agents, "max_degree").eigenvalue) < 1e-6:
+            return 1
+        accuracy = self.accuracy or self._default_accuracy(problem)
+        return math.ceil(math.log(2 * problem.agents / accuracy) / math.sqrt(-2 * math.log(eigenvalue)))
+
+    def _default_accuracy(self, problem: Problem) -> float:
+        raise NotImplementedError
+
+    def _stepped(self, problem: Problem, gossip: Gossip, mixed: Any, step: ArrayLike) -> Gossip:
+        """Take one more step after `step` so far, given `inbox.mixed(gossip.current)`."""
+        eigenvalue = mixing_of(self.graph, problem.agents, "max_degree").eigenvalue
+        following = functools.partial(kernels.chebyshev_step, step=step, eigenvalue=eigenvalue)
+        return Gossip(gossip.current, jax.tree.map(following, gossip.earlier, mixed))
+
+    def _all_steps(self, problem: Problem) -> np.ndarray:
+        """Return Q, which is what S steps over perfect links make of the identity matrix."""
+        return _all_steps(self.graph, problem.agents, self._steps(problem))
+
+
+@functools.lru_cache(maxsize=32)
+def _all_steps(graph: Any, agents: int, steps: int) -> np.ndarray:
+    from scipy.sparse.csgraph import laplacian
+
+    matrix = laplacian(graphs.adjacency(graph, agents).astype(float))
+    spectrum, vectors = np.linalg.eigh(np.eye(agents) - matrix / (matrix.diagonal().max() + 1))
+    if steps > 1:
+        eigenvalue = mixing_of(graph, agents, "max_degree").eigenvalue
+        polynomial = np.polynomial.Chebyshev.basis(steps, domain=(-eigenvalue, eigenvalue))
+        spectrum = polynomial(spectrum) / polynomial(spectrum[-1])
+    return (vectors * spectrum) @ vectors.T
