@@ -89,7 +89,9 @@ def dducb(
 ) -> Played:
     (rounds, agents, count), (spread, steps) = rewards.shape, gossip(graph, accuracy)
     arms, everyone = np.tile(np.arange(rounds)[:, None], agents), np.arange(agents)
-    travelling = np.array([rewards[np.arange(count), :, np.arange(count)].T, np.ones((agents, count))])
+    travelling = np.array(
+        [rewards[np.arange(count), :, np.arange(count)].T, np.ones((agents, count))]
+    )
     acting, mixed, fresh, s = travelling / agents, 0 * travelling, 0 * travelling, count
     for t in range(count, rounds):
         bonus = noise_std * np.sqrt(2 * eta * np.log(s) / (agents * acting[1]))

@@ -3,14 +3,18 @@
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from fedjax_bandits import kernels, validation
+from fedjax_bandits._jax.linalg import on_cpu, once
+from fedjax_bandits._jax.stacks import add
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem
 from fedjax_bandits.interfaces.left_out import Rewards, noise_for, or_one
 
+_NO_PULL = 1e-9  # a count below this is none; gossip over failing links can make one negative
 _UNTRIED = 1e30  # above any upper bound
 
 
@@ -18,19 +22,20 @@ class ArmSums(NamedTuple):
     reward_sum: Float[Array, " arms"]
     count: Float[Array, " arms"]  # gossip makes fractions of it
 
-    def plus(self, more: "ArmSums", weight: ArrayLike = 1) -> "ArmSums":
-        return ArmSums(self.reward_sum + weight * more.reward_sum, self.count + weight * more.count)
-
 
 def no_pulls(problem: Problem) -> ArmSums:
     return ArmSums(jnp.zeros(problem.arms), jnp.zeros(problem.arms))
 
 
-def sums_of(problem: Problem, arm: Array, reward: Array, counts: ArrayLike = True) -> ArmSums:
-    """Add up any number of pulls, but only those that `counts` marks."""
-    is_arm = jnp.where(counts, arm, -1).reshape(-1, 1) == jnp.arange(problem.arms, dtype=jnp.int32)
-    rewards = jnp.where(is_arm, reward.reshape(-1, 1), 0)
-    return ArmSums(rewards.sum(axis=0), is_arm.sum(axis=0, dtype=float))
+def with_pulls(sums: ArmSums, arm: Array, reward: Array, weight: ArrayLike) -> ArmSums:
+    """Add any number of pulls, each with its weight."""
+    weight = jnp.asarray(weight, float)
+    new = ArmSums(weight * reward, weight)
+    if on_cpu():
+        return add(sums, arm, new)
+    # A GPU would add to a repeated index in no fixed order.
+    is_arm = arm.reshape(-1, 1) == jnp.arange(len(sums.count), dtype=jnp.int32)
+    return jax.tree.map(lambda old, x: old + jnp.sum(is_arm * x.reshape(-1, 1), axis=0), sums, new)
 
 
 def summing_risk(sums: ArmSums) -> Array:
@@ -66,9 +71,25 @@ class ArmLearner(Algorithm):
 
         Arm t - 1 comes first in round t, and then any arm of which no pull is known.
         """
-        is_untried = sums.count <= 0
-        share = 1 / jnp.where(is_untried, 1, sums.count)
-        bounds = sums.reward_sum * share + or_one(self.noise_std) * jnp.sqrt(exploration * share)
-        opens = jnp.arange(len(bounds), dtype=jnp.int32) == offer.round - 1
-        scores = jnp.where(opens, 2 * _UNTRIED, jnp.where(is_untried, _UNTRIED, bounds))
-        return kernels.best_arm(scores, offer.available, offer.bits)
+        variance = jnp.asarray(or_one(self.noise_std) ** 2 * exploration, float)
+        bounds = _upper_bounds(*jax.lax.stop_gradient((sums, variance)))
+        is_opening = offer.available.at[offer.round - 1].get(mode="fill", fill_value=False)
+        best = kernels.best_arm(bounds, offer.available, offer.bits)
+        return jnp.where(is_opening, offer.round - 1, best)
+
+
+@jax.custom_batching.custom_vmap
+def _upper_bounds(sums: ArmSums, variance: Array) -> Array:
+    share = 1 / jnp.maximum(sums.count, _NO_PULL)
+    bounds = sums.reward_sum * share + jnp.sqrt(variance * share)
+    return jnp.where(sums.count < _NO_PULL, _UNTRIED, bounds)
+
+
+@_upper_bounds.def_vmap
+def _of_all_agents(size: int, batched: list[Any], sums: ArmSums, variance: Array) -> Any:
+    """A CPU vectorises the roots of one long row, but not those of many short ones."""
+    if batched[1] or not all(batched[0]):
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+        return jax.vmap(_upper_bounds.fun, axes)(sums, variance), True
+    bounds = once(lambda: _upper_bounds(jax.tree.map(jnp.ravel, sums), variance))
+    return bounds.reshape(sums.count.shape), True

@@ -43,7 +43,9 @@ class Consensus(Peer):
         if (eigenvalue := mixing_of(self.graph, problem.agents, "max_degree").eigenvalue) < 1e-6:
             return 1
         accuracy = self.accuracy or self._default_accuracy(problem)
-        return math.ceil(math.log(2 * problem.agents / accuracy) / math.sqrt(-2 * math.log(eigenvalue)))
+        return math.ceil(
+            math.log(2 * problem.agents / accuracy) / math.sqrt(-2 * math.log(eigenvalue))
+        )
 
     def _default_accuracy(self, problem: Problem) -> float:
         raise NotImplementedError

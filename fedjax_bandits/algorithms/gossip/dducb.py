@@ -34,14 +34,13 @@ class DDUCB(ArmLearner, Consensus):
     Bandits". An agent holds four tables of a reward sum and a count for each arm: *acting*,
     *mixed*, *travelling* and *fresh*.
 
-    1. In rounds 1 to K, all N agents play arm t - 1. Then travelling holds an agent's K pulls, and
-       acting holds 1 / N of them.
+    1. In rounds 1 to K, all N agents play arm t - 1. Then travelling holds an agent's K pulls,
+       acting holds 1 / N of them, and s = K.
     2. From then on, an agent plays the highest mean + noise_std sqrt(2 eta ln s / (N count)) under
-       acting, where s is N times the sum of its counts. It adds the pull to fresh, and 1 / N of
-       the pull to acting.
+       acting. It adds the pull to fresh, 1 / N of the pull to acting, and 1 to s.
     3. In each of those rounds, travelling takes one step of Chebyshev gossip: 2 K scalars an edge.
     4. After every S steps, the agent adds travelling to mixed. Acting becomes a copy of mixed,
-       travelling becomes fresh, and fresh is cleared.
+       travelling takes what fresh holds, fresh is cleared, and s = N (t - S).
 
     With |lambda_2| the second eigenvalue of `kernels.mixing_matrix`,
 
@@ -75,19 +74,26 @@ class DDUCB(ArmLearner, Consensus):
         return Agent(nothing, nothing, Gossip(nothing, nothing), nothing)
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
-        """Steps 1 and 2. If all agents act, s is the paper's count of the pulls behind acting."""
-        s = jnp.maximum(problem.agents * jnp.sum(agent.acting.count), 1)
+        """Steps 1 and 2."""
+        steps, played = self._steps(problem), jnp.maximum(offer.round - 1, 1)
+        own = self._steps_so_far(problem, offer.round)
+        s = problem.agents * (played - own - steps).astype(float) + own
+        s = jnp.where(played < problem.arms + steps, played, s)
         return self._pick(agent.acting, 2 * self.eta * jnp.log(s) / problem.agents, offer)
 
     def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
-        new = arm_sums.sums_of(problem, pull.arm, pull.reward, pull.active)
-        is_opening = pull.round <= problem.arms
-        travelling = Gossip(*(sums.plus(new, is_opening) for sums in agent.travelling))
-        acting, fresh = agent.acting.plus(new, 1 / problem.agents), agent.fresh.plus(new, ~is_opening)
-        return Agent(acting, agent.mixed, travelling, fresh), False  # `is_due` asks every agent
+        acting = arm_sums.with_pulls(
+            agent.acting, pull.arm, pull.reward, pull.active.astype(float) / problem.agents
+        )
+        fresh = arm_sums.with_pulls(agent.fresh, pull.arm, pull.reward, pull.active)
+        return agent._replace(acting=acting, fresh=fresh), False  # `is_due` asks every agent
 
     def is_due(self, problem: Problem, agent: Agent, round: Array) -> Array:
-        return round > problem.arms
+        return round >= problem.arms
+
+    def confirm(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Array]:
+        """Round K ends as a stage does, but nothing is travelling yet."""
+        return agent, now.round > problem.arms
 
     def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, ArmSums]:
         return agent, agent.travelling.current
@@ -96,8 +102,8 @@ class DDUCB(ArmLearner, Consensus):
         """Steps 3 and 4."""
         step, mixed = self._steps_so_far(problem, now.round), inbox.mixed(agent.travelling.current)
         agent = agent._replace(travelling=self._stepped(problem, agent.travelling, mixed, step))
-        is_last = step == self._steps(problem) - 1
-        return select(is_last, _in_next_stage(agent, agent.travelling.current), agent)
+        ended = _in_next_stage(problem, agent, agent.travelling.current, now.round)
+        return select(step == self._steps(problem) - 1, ended, agent)
 
     def _steps_so_far(self, problem: Problem, round: Array) -> Array:
         return (round - problem.arms - 1) % self._steps(problem)
@@ -119,18 +125,20 @@ class DDUCB(ArmLearner, Consensus):
 
     # Speed. None of this changes a result.
 
-    def gossip_directly(self, problem: Problem, agents: Agent, round: Array) -> tuple[Agent, int]:
+    def gossip_directly(self, problem: Problem, agents: Agent, round: Array) -> tuple[Agent, Array]:
         """Nothing reads travelling before its last step, so all S steps are taken then."""
 
-        def all_steps(agents: Agent) -> Agent:
+        def all_steps(agents: Agent, round: Array) -> Agent:
             weights = jnp.asarray(self._all_steps(problem), float)
             means = jax.tree.map(lambda rows: matmul(weights, rows), agents.travelling.current)
-            return _in_next_stage(agents, means)
+            return _in_next_stage(problem, agents, means, round)
 
         is_last = self._steps_so_far(problem, round) == self._steps(problem) - 1
-        return kernels.when(is_last, all_steps, agents), 2 * problem.arms
+        scalars = 2 * problem.arms * (round > problem.arms)
+        return kernels.when(is_last, all_steps, agents, round), scalars
 
 
-def _in_next_stage(agent: Agent, means: ArmSums) -> Agent:
-    mixed = agent.mixed.plus(means)
-    return Agent(mixed, mixed, Gossip(agent.fresh, agent.fresh), zeros_like(agent.fresh))
+def _in_next_stage(problem: Problem, agent: Agent, means: ArmSums, round: Array) -> Agent:
+    mixed = jax.tree.map(jnp.add, agent.mixed, means)
+    acting = select(round == problem.arms, agent.acting, mixed)
+    return Agent(acting, mixed, Gossip(agent.fresh, agent.fresh), zeros_like(agent.fresh))

@@ -78,7 +78,9 @@ class DLUCB(RidgeLearner, Consensus):
             queue: Any = stack(blank, self._steps(problem))
         else:
             queue = stack(Gossip(blank, blank), self._steps(problem), problem.agents)
-        return Agent(models.prior_models(problem, self.ridge), models.no_sums(problem), blank, queue)
+        return Agent(
+            models.prior_models(problem, self.ridge), models.no_sums(problem), blank, queue
+        )
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         return self._pick(agent.models, offer)
@@ -102,7 +104,9 @@ class DLUCB(RidgeLearner, Consensus):
         ages = jnp.arange(self._steps(problem))
         mixed = inbox.mixed(Sparse(agent.queue.current, ages < now.round)).rows
         queue = jax.vmap(self._stepped, (None, 0, 0, 0))(problem, agent.queue, mixed, ages)
-        oldest = _sums_of(take(queue.current, len(ages) - 1), jnp.full(problem.agents, problem.agents**2.0))
+        oldest = _sums_of(
+            take(queue.current, len(ages) - 1), jnp.full(problem.agents, problem.agents**2.0)
+        )
         return self._with_arrived(problem, agent._replace(queue=queue), oldest, now.round)
 
     def _with_arrived(self, problem: Problem, agent: Agent, arrived: Sums, round: Array) -> Agent:
@@ -158,4 +162,6 @@ def _sums_of(rows: Rows, weights: Float[Array, " rows"]) -> Sums:
     """Return the weighted X'X and X'y of each model. They count as one pull."""
     x, y = rows
     each = x[..., :, None] * x[..., None, :], x * y[:, None, None]
-    return Sums(*(einsum("r,r...->...", weights, part) for part in each), jnp.ones(x.shape[1], jnp.int32))
+    return Sums(
+        *(einsum("r,r...->...", weights, part) for part in each), jnp.ones(x.shape[1], jnp.int32)
+    )

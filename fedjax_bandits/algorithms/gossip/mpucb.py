@@ -1,6 +1,5 @@
 """MP-UCB (Madhushani, Dubey, Leonard and Pentland 2021)."""
 
-import functools
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import graphs, validation
 from fedjax_bandits._jax import control
+from fedjax_bandits._jax.masking import select
 from fedjax_bandits._jax.stacks import put, stack, take, zeros_like
 from fedjax_bandits.algorithms.gossip import arm_sums
 from fedjax_bandits.algorithms.gossip.arm_sums import ArmLearner, ArmSums
@@ -31,11 +31,23 @@ class Record(NamedTuple):
     round: Int[Array, "*records"]
 
 
+class Relay(NamedTuple):
+    unsent: Record  # `[hops * agents]`: j's pull of round t is at (t % hops) agents + j
+    heard: Int[Array, "rounds agents"]  # the round of the last record at [t % rounds, j]
+
+
+class Recent(NamedTuple):
+    """What `gossip_directly` keeps in place of a `Relay`."""
+
+    arms: Int[Array, " hops"]  # of the agent's own pulls, newest first, or -1
+    rewards: Float[Array, " hops"]
+    unsent: Int[Array, ""]  # the number of records
+
+
 class Agent(NamedTuple):
     known: ArmSums
-    own: Record  # `[hops]`: its pull of round t is at t % hops
-    unsent: Record | None  # `[hops * agents]`: j's pull of round t is at (t % hops) agents + j
-    heard: Int[Array, "rounds agents"] | None  # the round of the last record at [t % rounds, j]
+    own: Record  # its last pull
+    relay: Any  # a `Relay`, or `Recent`
 
 
 @component
@@ -81,9 +93,10 @@ class MPUCB(ArmLearner, Peer):
         hops, none = self._hops(problem), jnp.int32(0)
         known, blank = arm_sums.no_pulls(problem), Record(none, jnp.zeros(()), none, none)
         if self.gossips_directly(problem):
-            return Agent(known, stack(blank, min(hops, problem.agents)), None, None)
+            pulls = stack((none - 1, blank.reward_sum), min(hops, problem.agents))
+            return Agent(known, blank, Recent(*pulls, none))
         heard = stack(none, hops + (0 if problem.reliable else _LATE_ROUNDS), problem.agents)
-        return Agent(known, stack(blank, hops), stack(blank, hops * problem.agents), heard)
+        return Agent(known, blank, Relay(stack(blank, hops * problem.agents), heard))
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         """Steps 1 and 2."""
@@ -91,10 +104,9 @@ class MPUCB(ArmLearner, Peer):
         return self._pick(agent.known, 2 * (self.xi + 1) * jnp.log(played), offer)
 
     def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
-        known = agent.known.plus(arm_sums.sums_of(problem, pull.arm, pull.reward, pull.active))
-        record = Record(pull.arm, pull.reward, pull.agent, pull.round * pull.active)
-        own = put(agent.own, pull.round % len(agent.own.round), record)
-        return agent._replace(known=known, own=own), False  # `is_due` asks every agent
+        known = arm_sums.with_pulls(agent.known, pull.arm, pull.reward, pull.active)
+        own = Record(pull.arm, pull.reward, pull.agent, pull.round * pull.active)
+        return Agent(known, own, agent.relay), False  # `is_due` asks every agent
 
     def is_due(self, problem: Problem, agent: Agent, round: Array) -> bool:
         return True
@@ -105,26 +117,26 @@ class MPUCB(ArmLearner, Peer):
 
     def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Sparse]:
         """Step 3."""
-        return agent._replace(unsent=zeros_like(agent.unsent)), self._news(problem, agent, now)
+        relay = agent.relay._replace(unsent=zeros_like(agent.relay.unsent))
+        return agent._replace(relay=relay), self._news(problem, agent, now)
 
     def _news(self, problem: Problem, agent: Agent, now: Moment) -> Sparse:
         hops = self._hops(problem)
-        own = take(agent.own, now.round % hops)
-        records: Any = put(agent.unsent, now.round % hops * problem.agents + now.agent, own)
+        own = agent.own._replace(round=now.round * (agent.own.round == now.round))
+        records = put(agent.relay.unsent, now.round % hops * problem.agents + now.agent, own)
         return Sparse(records, (records.round > 0) & (now.round - records.round < hops))
 
     def receive(self, problem: Problem, agent: Agent, inbox: Inbox, now: Moment) -> Agent:
         """Step 4, one message at a time."""
 
-        def read(agent: Any, message: Sparse) -> tuple[Agent, None]:
-            records, carried = message
-            places = records.round % len(agent.heard), records.agent
-            is_new = carried & (records.agent != now.agent) & (records.round > agent.heard[places])
-            known = agent.known.plus(arm_sums.sums_of(problem, *records[:2], is_new))
-            is_newest = is_new & (records.round > agent.unsent.round)
-            unsent = jax.tree.map(functools.partial(jnp.where, is_newest), records, agent.unsent)
-            heard = agent.heard.at[places].max(records.round * is_new)
-            return Agent(known, agent.own, unsent, heard), None
+        def read(agent: Agent, message: Sparse) -> tuple[Agent, None]:
+            (records, carried), (unsent, heard) = message, agent.relay
+            places = records.round % len(heard), records.agent
+            is_new = carried & (records.agent != now.agent) & (records.round > take(heard, places))
+            known = arm_sums.with_pulls(agent.known, records.arm, records.reward_sum, is_new)
+            unsent = select(is_new & (records.round > unsent.round), records, unsent)
+            relay = Relay(unsent, heard.at[places].max(records.round * is_new))
+            return Agent(known, agent.own, relay), None
 
         return control.scan(read, agent, inbox.messages)[0]
 
@@ -162,12 +174,13 @@ class MPUCB(ArmLearner, Peer):
         sources = np.argsort(~is_near, axis=1, kind="stable")[:, : is_near.sum(axis=1).max()]
         is_near, distances = (np.take_along_axis(x, sources, 1) for x in (is_near, distances))
 
-        def records_of(who: Any, rounds: Array) -> tuple[Record, Array]:
-            records = take(agents.own, (who, rounds % agents.own.round.shape[1]))
-            return records, (records.round == rounds) & (rounds > 0)
-
-        records, exist = records_of(sources, round + 1 - distances)
-        learnt = jax.vmap(functools.partial(arm_sums.sums_of, problem))(*records[:2], exist & is_near)
-        passed_on = records_of(sources, round - distances)[1] & is_near & (distances < hops)
-        sent = records_of(np.arange(problem.agents), round)[1] + passed_on.sum(axis=1)
-        return agents._replace(known=agents.known.plus(learnt)), len(Record._fields) * sent
+        own, recent = agents.own, agents.relay
+        acted = own.round == round
+        arms = jnp.c_[jnp.where(acted, own.arm, -1), recent.arms[:, :-1]]
+        rewards = jnp.c_[own.reward_sum, recent.rewards[:, :-1]]
+        arm, reward = take((arms, rewards), (sources.astype(np.int32), (distances - 1) * is_near))
+        is_new = is_near & (arm >= 0)
+        known = jax.vmap(arm_sums.with_pulls)(agents.known, jnp.maximum(arm, 0), reward, is_new)
+        unsent = jnp.sum(is_new & (distances < hops), axis=1, dtype=jnp.int32)
+        scalars = len(Record._fields) * (acted + recent.unsent)
+        return Agent(known, own, Recent(arms, rewards, unsent)), scalars

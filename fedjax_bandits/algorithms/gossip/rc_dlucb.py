@@ -109,7 +109,9 @@ class RCDLUCB(RidgeLearner, Consensus):
         """Step 3. In the round of the call, the inbox is empty and the step changes nothing."""
         step, mixed = now.round - agent.called - 1, inbox.mixed(agent.travelling.current)
         agent = agent._replace(travelling=self._stepped(problem, agent.travelling, mixed, step))
-        return kernels.when(step == self._steps(problem) - 1, _end_phase, agent, problem, self.ridge)
+        return kernels.when(
+            step == self._steps(problem) - 1, _end_phase, agent, problem, self.ridge
+        )
 
     def _is_in_phase(self, problem: Problem, agent: Agent, round: Array) -> Array:
         return (agent.called > 0) & (round - agent.called <= self._steps(problem))
