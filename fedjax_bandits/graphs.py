@@ -9,6 +9,7 @@ import math
 from collections.abc import Sized
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -170,9 +171,15 @@ def adjacency(graph: Any, agents: int) -> np.ndarray:
 
 def distances(graph: Any, agents: int) -> np.ndarray:
     """Return the fewest hops from agent i to agent j on a fixed graph, or -1 if there is no way."""
-    from scipy.sparse.csgraph import shortest_path
+    return _distances(jax.tree.structure(as_graph(graph)), agents)
 
-    hops = shortest_path(_matrix_of(as_graph(graph), agents), "D", unweighted=True)
+
+@functools.lru_cache(maxsize=8)
+def _distances(structure: Any, agents: int) -> np.ndarray:
+    """A fixed graph has no leaves, so its structure stands for it, and can be hashed."""
+    from scipy.sparse.csgraph import dijkstra
+
+    hops = dijkstra(_matrix_of(structure.unflatten(()), agents), unweighted=True)
     return np.nan_to_num(hops, posinf=-1).astype(np.int32)
 
 

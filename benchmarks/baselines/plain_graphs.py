@@ -6,25 +6,18 @@ scalars that it sent. All agents of a round are computed at once. Links are perf
 of a gossip are one product with a matrix that is worked out in advance.
 """
 
-import multiprocessing
 from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from benchmarks.baselines import cores
 from benchmarks.jobs import BETA, BOX_NOISE, Job
 
 Array = np.ndarray
 Played = tuple[Array, int, int]
 
 
-def run(job: Job) -> Array:
-    with multiprocessing.get_context("fork").Pool(cores()) as pool:
-        return np.array([pool.starmap(_one_seed, [(job, seed) for seed in range(job.seeds)])])
-
-
-def _one_seed(job: Job, seed: int) -> tuple[float, int]:
+def one_seed(job: Job, seed: int) -> tuple[float, int]:
     (name,), rng = job.algorithms, np.random.default_rng(seed)
     shape, graph = (job.rounds, job.agents, job.arms), ring(job.agents)
     noise = rng.normal(size=(job.rounds, job.agents, 1))
@@ -35,11 +28,9 @@ def _one_seed(job: Job, seed: int) -> tuple[float, int]:
         features = rng.uniform(-1, 1, (*shape, job.dim)) / np.sqrt(job.dim)
         means = features @ np.full(job.dim, 1 / np.sqrt(job.dim))
         arms, messages, _ = LINEAR[name](graph, features, means + BOX_NOISE * noise, beta=BETA)
-    return np.sum(means.max(axis=2, keepdims=True) - _of_arms(means, arms)), messages
-
-
-def _of_arms(values: Array, arms: Array) -> Array:
-    return np.take_along_axis(values, arms[..., None], axis=2)
+    return np.sum(
+        means.max(axis=2, keepdims=True) - np.take_along_axis(means, arms[..., None], 2)
+    ), messages
 
 
 def ring(agents: int) -> Array:

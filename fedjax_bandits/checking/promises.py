@@ -22,6 +22,7 @@ from fedjax_bandits.engine.world import draw_offers, in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Problem, Shortcut
 from fedjax_bandits.network.capacity import kinds_sent
 from fedjax_bandits.network.federated import Federated
+from fedjax_bandits.network.peer import Peer
 
 _TURNS = 20  # in a stretch
 _DRAWS = 64
@@ -30,6 +31,7 @@ _WAYS = ("up", "down")
 _FIXES = {
     "monotone": "set monotone only if a larger gain can never turn should_upload's yes into a no",
     "a Shortcut": "its value must equal what the function given to or_else works out",
+    "gossip_directly": "it must do what confirm, send and receive would for all agents",
     "choose_many": "it must return what choose would for each turn",
     "plays_stretches": (
         "choose may not depend on what was observed since the last exchange, and observe must "
@@ -53,6 +55,9 @@ def check_promises(trial: Trial, keys: PRNGKeyArray) -> None:
             steps["choose_many"] = algorithm, _IN_STRETCHES
             plain = _with_members(algorithm, choose_many=Algorithm.choose_many)
         steps["plays_stretches"] = plain, _IN_STRETCHES
+    if isinstance(plain, Peer) and plain.gossips_directly(problem):
+        steps["gossip_directly"] = plain, play_rounds
+        plain = _with_members(plain, gossip_directly=Peer.gossip_directly)
     if _sends_shortcuts(algorithm, problem):
         steps["a Shortcut"] = plain, play_rounds
         plain = _with_members(plain, send=lambda *given: type(algorithm).send(*given))  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """Tracing the steps of a `Federated` algorithm one by one, so that a fault names its step."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -24,6 +25,8 @@ from fedjax_bandits.network.posts import has_step, message_kinds, read_step
 
 
 def call_steps(algorithm: Federated, problem: Problem, pull: Pull) -> None:
+    if isinstance(algorithm, Peer) and algorithm.gossips_directly(problem):
+        problem = dataclasses.replace(problem, reliable=False)  # where its steps are taken
     if algorithm.simultaneous:
         pull = jax.tree.map(lambda leaf: take(leaf, 0) if leaf.ndim else leaf, pull)
     now = Moment(pull.round, pull.agent, pull.offer.key)

@@ -104,7 +104,7 @@ class Peer(Federated):
         raise NotImplementedError
 
     def gossips_directly(self, problem: Problem) -> bool:
-        """Tell whether `gossip_directly` will be used, so that `start` can leave out what it spares.
+        """Tell whether `gossip_directly` will be used, so that `start` can make a smaller state.
 
         It needs a fixed graph and a perfect link, and lapses in a subclass that replaces a step.
         """
