@@ -206,6 +206,7 @@ def test_so_does_rc_dlucb_and_it_keeps_its_matrices_positive():
         values, vectors = np.linalg.eigh(grams)
         wanted += AGENTS * (vectors * values.clip(0)[:, None]) @ vectors.mT
         lowest = min(lowest, values.min())
+    assert lowest < -1e-3
     np.testing.assert_allclose(agents.held.gram[:, 0], wanted)
 
 

@@ -1,7 +1,6 @@
 """What DDUCB, DLUCB and RC-DLUCB share: Chebyshev gossip, at one step in each round."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from fedjax_bandits import graphs, kernels, validation
-from fedjax_bandits.algorithms.batched.mixing import mixing_of, static_graph
+from fedjax_bandits.algorithms.batched.mixing import Mixing, mixing_of, static_graph
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Problem
 from fedjax_bandits.network.peer import Peer
@@ -40,19 +39,18 @@ class Consensus(Peer):
 
     def _steps(self, problem: Problem) -> int:
         """Return S."""
-        if (eigenvalue := mixing_of(self.graph, problem.agents, "max_degree").eigenvalue) < 1e-6:
-            return 1
         accuracy = self.accuracy or self._default_accuracy(problem)
-        return math.ceil(
-            math.log(2 * problem.agents / accuracy) / math.sqrt(-2 * math.log(eigenvalue))
-        )
+        return self._mixing(problem).steps(problem.agents, accuracy)
+
+    def _mixing(self, problem: Problem) -> Mixing:
+        return mixing_of(self.graph, problem.agents, "max_degree")
 
     def _default_accuracy(self, problem: Problem) -> float:
         raise NotImplementedError
 
     def _stepped(self, problem: Problem, gossip: Gossip, mixed: Any, step: ArrayLike) -> Gossip:
         """Take one more step after `step` so far, given `inbox.mixed(gossip.current)`."""
-        eigenvalue = mixing_of(self.graph, problem.agents, "max_degree").eigenvalue
+        eigenvalue = self._mixing(problem).eigenvalue
         following = functools.partial(kernels.chebyshev_step, step=step, eigenvalue=eigenvalue)
         return Gossip(gossip.current, jax.tree.map(following, gossip.earlier, mixed))
 
@@ -68,7 +66,7 @@ def _all_steps(graph: Any, agents: int, steps: int) -> np.ndarray:
     matrix = laplacian(graphs.adjacency(graph, agents).astype(float))
     spectrum, vectors = np.linalg.eigh(np.eye(agents) - matrix / (matrix.diagonal().max() + 1))
     if steps > 1:
-        eigenvalue = mixing_of(graph, agents, "max_degree").eigenvalue
+        eigenvalue = np.abs(spectrum[:-1]).max()
         polynomial = np.polynomial.Chebyshev.basis(steps, domain=(-eigenvalue, eigenvalue))
         spectrum = polynomial(spectrum) / polynomial(spectrum[-1])
     return (vectors * spectrum) @ vectors.T
