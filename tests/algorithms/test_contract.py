@@ -47,6 +47,8 @@ REFUSED = {
     "PlannedLinUCB": [ONE_AGENT, (FRESH_SETS, EVERYONE, "gram_samples")],
     "LinGapE": ONE_FIXED_SET,
     "FALinPE": ONE_FIXED_SET,
+    "MPUCB": [(FRESH_SETS, EVERYONE, "fixed arms")],
+    "DDUCB": [(FRESH_SETS, EVERYONE, "fixed arms")],
     "HetoFedBandit": [ONE_AGENT, (PER_ARM, EVERYONE, "arm")],
 } | {name: [(PER_ARM, EVERYONE, "arm")] for name in ONE_MODEL}
 
