@@ -11,14 +11,17 @@ import xarray as xr
 from fedjax_bandits import validation
 from fedjax_bandits.kernels.health import RISK_LIMIT
 from fedjax_bandits.results.equal_cost import Pairs, at_equal_cost, pairs_of
+from fedjax_bandits.results.lines import front_families
 from fedjax_bandits.results.means import difference, interval, p_value, sample_of
 from fedjax_bandits.results.runs import (
     COSTS,
     check_number,
     curves,
     estimate,
+    families,
     final_runs,
     higher_is_better,
+    members_of,
     problem_axes,
     problem_differences,
     problems,
@@ -152,8 +155,8 @@ def compare(
 
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
-        baseline: A label. With `at_equal` it may also name a sweep, such as `"FedLinUCB"`. The
-            name of a whole grid or random search compares the result's fronts (see `front`).
+        baseline: A label, or the name of a sweep with one entry, as after `best`. With `at_equal`
+            it may name any sweep. That of a whole grid or random search compares the fronts.
         metric: `"regret"`, `"reward"`, `"messages"`, `"scalars"`, `"bits"` or a tracked number.
             A log has `"reward_per_accepted"` and `"accepted"` in place of regret.
         at_equal: `"messages"`, `"scalars"` or `"bits"`, to compare at the same cost. On each seed,
@@ -192,6 +195,10 @@ def _compare(
     final = final_runs(result, metric)
     if final.sizes["algorithm"] < 2:
         raise ValueError("result must hold two algorithms or more to compare")
+    # After `best`, a sweep's name stands for its winner, whose label the user cannot foresee.
+    sole = {name: own[0] for name, own in members_of(families(final)).items() if len(own) == 1}
+    if isinstance(baseline, str) and not (at_equal and baseline in front_families(final)):
+        baseline = sole.get(baseline, baseline)
     if at_equal is None:
         validation.one_of("baseline", baseline, final["algorithm"].values.tolist())
         values = sample_of(final, metric).reset_coords(drop=True)

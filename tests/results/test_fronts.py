@@ -102,6 +102,22 @@ def test_a_budget_may_bound_regret_and_several_things(swept_result):
     assert (settings["tuned_for"], settings["at_most"]["regret"]) == ("bits", 20)
 
 
+def test_a_sweeps_name_stands_for_its_winner(swept_result):
+    tuned = fb.best(swept_result, 1)
+    assert fb.compare(tuned, "F").equals(fb.compare(tuned, "F(alpha=0.1)"))
+
+
+def test_entries_tuned_for_each_problem_survive_a_merge(make_grids):
+    result = swept("dim", {2: make_grids(0), 3: make_grids(3)})
+    tuned = fb.best(result, 2, at_most={"messages": 40})
+    for parts in (
+        [tuned.sel(seed=[2]), tuned.sel(seed=[3, 4, 5])],
+        [tuned.sel(algorithm=["F"]), tuned.sel(algorithm=["G", "Alone"])],
+    ):
+        xr.testing.assert_equal(fb.merge(parts), tuned)
+        assert fb.table(fb.merge(parts)) == fb.table(tuned)
+
+
 def test_a_lone_entry_over_the_budget_is_left_out(swept_result):
     with pytest.warns(UserWarning, match="Left out Mine, OFUL: over the budget"):
         tuned = fb.best(swept_result, 1, at_most={"messages": 50})
