@@ -61,7 +61,9 @@ def front(
         raise ValueError(f"cost must be something of which less is better, got {cost!r}")
     tuning = {} if tune is None else tuning_part(result, tune)
 
-    chosen, family_of, cost_of = [], {}, {}
+    chosen: list[set[str]] = []  # for each problem
+    family_of: dict[str, str] = {}
+    cost_of: dict[str, float] = {}
     for problem in problems(result.sel(tuning)).values():
         final = final_runs(problem, [cost, metric])
         require_sweep(families(final))

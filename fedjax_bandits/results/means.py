@@ -109,12 +109,12 @@ def p_value(first: xr.Dataset, second: xr.Dataset) -> xr.DataArray:
             reach = np.where(mean == 0, 0 * se.values, abs(mean.values) / se.values)
         return mean.copy(data=2 * stdtr(seeds.values - 1, -reach))
     gap = _Gap.between(first, second)
-    mean = gap.mean.values
+    gaps = gap.mean.values
     # The quantile is found by bisection, since the margins are not proportional to it.
-    reach, step = np.zeros_like(mean), _LARGEST_QUANTILE
+    reach, step = np.zeros_like(gaps), _LARGEST_QUANTILE
     for _ in range(50):
         step /= 2
-        reach += step * (np.where(mean > 0, *gap.margins(reach + step)) < abs(mean))
+        reach += step * (np.where(gaps > 0, *gap.margins(reach + step)) < abs(gaps))
     return gap.mean.copy(data=2 * stdtr(gap.degrees.values, -reach)).where(gap.se.notnull())
 
 

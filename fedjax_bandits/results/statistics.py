@@ -68,11 +68,11 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
         problem_axes(result), dict(zip(each, map(_summary, each.values()), strict=True))
     )
     warn_of_unknown_errors(result)
-    tracked = tracked_numbers(result)
-    counts = (f"{_column(name)}_seeds" for name in tracked)
+    tracked = _tracked_columns(result)
+    counts = (f"{column}_seeds" for column in tracked.values())
     idle = [name for name in counts if frame[name].equals(frame["seeds"])]
     frame = frame.drop(columns=idle + ["risky"] * (not frame["risky"].any()))
-    better = {_column(x): "higher" if higher_is_better(result, x) else "lower" for x in tracked}
+    better = {tracked[x]: "higher" if higher_is_better(result, x) else "lower" for x in tracked}
     frame.attrs = {"confidence": _SUMMARY_CONFIDENCE, "better": better}
     return frame
 
@@ -83,7 +83,7 @@ def stacked(axes: list[str], frames: dict[tuple[str, ...], pd.DataFrame]) -> pd.
 
 
 def _summary(result: xr.Dataset) -> pd.DataFrame:
-    tracked = tracked_numbers(result)
+    tracked = _tracked_columns(result)
     final, further = final_runs(result, tracked), {}
     regret = estimate(final["regret"])
     if RATIO in final:
@@ -93,8 +93,8 @@ def _summary(result: xr.Dataset) -> pd.DataFrame:
         further |= {"ci_low": ratio.low, "ci_high": ratio.high}
     else:
         _warn_of_equal_seeds(result, final)
-    for name in tracked:
-        found, column = estimate(final[name]), _column(name)
+    for name, column in tracked.items():
+        found = estimate(final[name])
         further |= {column: found.mean, f"{column}_se": found.se, f"{column}_seeds": found.seeds}
     risks = final.get("rounding_risk", xr.zeros_like(final["reward"]))
     return _frame(
@@ -109,10 +109,12 @@ def _summary(result: xr.Dataset) -> pd.DataFrame:
     )
 
 
-def _column(tracked: str) -> str:
-    """Keep a tracked number apart from the summary's own columns."""
-    own = ("regret_se", "regret_sd", "seeds", "risky", f"{RATIO}_se", "ci_low", "ci_high")
-    return f"tracked_{tracked}" if tracked in own else tracked
+def _tracked_columns(result: xr.Dataset) -> dict[str, str]:
+    """Return each tracked number's column, which must not replace another."""
+    names = tracked_numbers(result)
+    taken = {"regret_se", "regret_sd", "seeds", "risky", f"{RATIO}_se", "ci_low", "ci_high"}
+    taken |= {f"{name}_{part}" for name in names for part in ("se", "seeds")}
+    return {name: f"tracked_{name}" if name in taken else name for name in names}
 
 
 def _warn_of_equal_seeds(result: xr.Dataset, final: xr.Dataset) -> None:
@@ -159,8 +161,9 @@ def compare(
             it may name any sweep. That of a whole grid or random search compares the fronts.
         metric: `"regret"`, `"reward"`, `"messages"`, `"scalars"`, `"bits"` or a tracked number.
             A log has `"reward_per_accepted"` and `"accepted"` in place of regret.
-        at_equal: `"messages"`, `"scalars"` or `"bits"`, to compare at the same cost. On each seed,
-            a sweep's metric is interpolated, linearly in log(1 + cost), at the other side's cost.
+        at_equal: `"messages"`, `"scalars"`, `"bits"` or a tracked cost, to compare at the same
+            cost. On each seed, a sweep's metric is interpolated, linearly in log(1 + cost), at the
+            other side's cost.
             If the baseline is a sweep, the rows are the other entries; if it is one entry, they
             are the other sweeps. Nothing is extrapolated.
         confidence: The coverage of each interval.
@@ -176,7 +179,9 @@ def compare(
     each = problems(result)
     check_number("metric", metric, result)
     validation.probability("confidence", confidence)
-    if at_equal is not None and metric == at_equal:
+    if at_equal is not None:
+        validation.one_of("at_equal", at_equal, (*COSTS, *tracked_numbers(result)))
+    if metric == at_equal:
         raise ValueError(f"at equal {at_equal}, the {metric} cannot differ; choose another metric")
     if metric not in COSTS:
         warn_of_unknown_errors(result)
@@ -192,7 +197,7 @@ def compare(
 def _compare(
     baseline: str, metric: str, at_equal: str | None, confidence: float, result: xr.Dataset
 ) -> pd.DataFrame:
-    final = final_runs(result, metric)
+    final = final_runs(result, filter(None, [metric, at_equal]))
     if final.sizes["algorithm"] < 2:
         raise ValueError("result must hold two algorithms or more to compare")
     # After `best`, a sweep's name stands for its winner, whose label the user cannot foresee.
@@ -207,7 +212,8 @@ def _compare(
         _warn_of_other_problems(final, {label: (baseline, [label]) for label in labels})
         return _differences(others, values.sel(algorithm=baseline, drop=True), confidence)
 
-    validation.one_of("at_equal", at_equal, COSTS)
+    if (final[at_equal] < 0).any():
+        raise ValueError(f"at_equal must be a cost, but {at_equal} is negative in some runs")
     rows_are_entries, pairs = pairs_of(final, baseline, metric, at_equal)
     _warn_of_other_problems(final, pairs)
     entries, sweeps, outside = at_equal_cost(final, pairs, metric, at_equal)

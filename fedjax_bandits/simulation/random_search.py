@@ -40,10 +40,11 @@ def sample(
     validation.count("seed", seed, minimum=0)
     if name is not None:
         validation.instance("name", name, str, "'Mine'")
-    streams, sizes = [], []
+    streams: list[Iterator[Value]] = []
+    sizes: list[float] = []
     for setting, source in settings.items():
         # A stream for each name, so that the order of the keywords changes no draw.
-        rng = np.random.default_rng([seed, *setting.encode()])
+        rng = np.random.default_rng([seed, *bytes(setting, "utf-8")])
         if hasattr(source, "rvs") or hasattr(source, "icdf"):
             streams.append(_from_distribution(setting, source, rng))
             sizes.append(math.inf)

@@ -47,6 +47,15 @@ def test_runs_in_which_a_number_is_nan_are_counted_and_flatter_no_entry(result):
     assert fb.best(result, 2, metric="gap")["algorithm"].item() == "c"
 
 
+def test_a_tracked_number_can_be_the_cost(swept_result):
+    result = swept_result.drop_sel(algorithm=["Isolated", "OFUL"])
+    result["energy"] = result["messages"].sum("direction")
+    frames = [fb.compare(result, "F", at_equal=cost) for cost in ("energy", "messages")]
+    assert frames[0].equals(frames[1])
+    with pytest.raises(ValueError, match="energy is negative"):
+        fb.compare(result.assign(energy=-result["energy"]), "F", at_equal="energy")
+
+
 def test_a_tracked_name_never_replaces_a_column(result):
     row = fb.summary(result.rename(hits="seeds")).loc["a"]
     assert (row["seeds"], row["tracked_seeds"]) == (4, 3)

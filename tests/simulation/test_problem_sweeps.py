@@ -28,7 +28,9 @@ def test_each_slice_equals_the_single_run(result, env, arrivals):
     assert found["agents"] == ARRIVALS[arrivals].agents
     xr.testing.assert_equal(found.drop_vars(["env", "arrivals", "noise_std", "agents"]), single)
     assert fb.summary(result).loc[env, arrivals].equals(fb.summary(single))
-    assert fb.compare(result, "Random").loc[env, arrivals].equals(fb.compare(single, "Random"))
+    # Only p differs, since it allows for the rows of the other problems.
+    whole, part = (fb.compare(one, "Random").drop(columns="p") for one in (result, single))
+    assert whole.loc[env, arrivals].equals(part)
     tuned, alone = fb.best(result, tune=2).sel(env=env, arrivals=arrivals), fb.best(single, tune=2)
     assert tuned["chosen"].values.tolist() == alone["algorithm"].values.tolist()
     np.testing.assert_array_equal(tuned["regret"], alone["regret"])
