@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits._jax import control
+from fedjax_bandits.components import is_built_in
 from fedjax_bandits.interfaces.problem import DecisionPool
 
 _ABOUT_ONE = 1 + 1e-6  # rounding alone may take a product of unit vectors past 1
@@ -110,6 +111,10 @@ class Environment(abc.ABC):
     def set_sampler(self, instance: Any) -> Callable[[PRNGKeyArray], Array] | None:
         """Return a `jax.tree_util.Partial` that samples one decision set, if there is no pool."""
         return None
+
+    def _vouches_for(self, name: str) -> bool:
+        """Tell whether to trust `reward_scale` or `reward_noise` without a sample of the draws."""
+        return name in vars(type(self)) or is_built_in(self)
 
 
 def scale_of(means: ArrayLike) -> ArrayLike:
