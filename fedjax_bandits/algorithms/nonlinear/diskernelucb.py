@@ -132,7 +132,10 @@ class DisKernelUCB(Optimist, Federated):
         return kernels.best_arm(explained + mean + bonus, offer.available, offer.bits)
 
     def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
-        record, count = _record(problem, pull.features, pull.arm, pull.reward), jnp.int32(pull.active)
+        record, count = (
+            _record(problem, pull.features, pull.arm, pull.reward),
+            jnp.int32(pull.active),
+        )
         point, explained = self._given_shared(agent, stack(self._point(*record[:2]), 1))
         own, before = kernel_ridge.add_block(
             agent.own, self._similarity, self.ridge, point, pull.reward[None] - explained, count
