@@ -119,26 +119,23 @@ class DisKernelUCB(Optimist, Federated):
         point = self._point(record.features, record.arm)
         shared, own = None, kernel_ridge.empty_model(point, pulls)
         if problem.reliable:
-            shared = own
-            own = kernel_ridge.empty_model(point._replace(whitened=own.weights), problem.rounds)
+            shared, point = own, point._replace(whitened=jnp.zeros(pulls))
+            own = kernel_ridge.empty_model(point, problem.rounds, seldom_full=True)
         agent = Agent(shared, own, stack(record, problem.rounds), none, jnp.zeros(()), none, none)
         return agent, Server(*stack((record, none), pulls), none, stack(none, problem.agents))  # type: ignore[call-arg]
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         arms = jnp.arange(problem.arms, dtype=jnp.int32) if problem.models > 1 else None
-        points, explained = self._given_shared(agent, self._point(offer.features, arms))
-        mean, variance, _ = kernel_ridge.predict(agent.own, self._similarity, points)
-        bonus = scheduled(self.beta, offer.round) * jnp.sqrt(variance / self.ridge)
-        return kernels.best_arm(explained + mean + bonus, offer.available, offer.bits)
+        _, shared_mean, own = self._predict(agent, offer.features, arms)
+        bonus = scheduled(self.beta, offer.round) * jnp.sqrt(own.variance / self.ridge)
+        return kernels.best_arm(shared_mean + own.mean + bonus, offer.available, offer.bits)
 
     def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
-        record, count = (
-            _record(problem, pull.features, pull.arm, pull.reward),
-            jnp.int32(pull.active),
-        )
-        point, explained = self._given_shared(agent, stack(self._point(*record[:2]), 1))
-        own, before = kernel_ridge.add_block(
-            agent.own, self._similarity, self.ridge, point, pull.reward[None] - explained, count
+        record = _record(problem, pull.features, pull.arm, pull.reward)
+        point, shared_mean, before = self._predict(agent, *stack(record[:2], 1))
+        rest, count = pull.reward - shared_mean, jnp.int32(pull.active)
+        own = kernel_ridge.add_block(
+            agent.own, self._similarity, self.ridge, point, before, rest, count
         )
         return agent._replace(
             own=own,
@@ -184,12 +181,15 @@ class DisKernelUCB(Optimist, Federated):
     def _point(self, features: Array, arm: Array | None) -> Point:
         return Point(features / self.length_scale, arm)
 
-    def _given_shared(self, agent: Agent, points: Point) -> tuple[Point, ArrayLike]:
-        """Return the points as the agent's own model takes them, and the shared model's means."""
-        if agent.shared is None:
-            return points, 0
-        mean, _, whitened = kernel_ridge.predict(agent.shared, self._similarity, points)
-        return points._replace(whitened=whitened), mean
+    def _predict(
+        self, agent: Agent, features: Array, arms: Array | None
+    ) -> tuple[Point, Array, kernel_ridge.Prediction]:
+        """Return the arms as points, the shared model's means, and what the own model adds."""
+        points, means = self._point(features, arms), jnp.zeros(len(features))
+        if agent.shared is not None:
+            means, _, whitened = kernel_ridge.predict(agent.shared, self._similarity, points)
+            points = points._replace(whitened=whitened)
+        return points, means, kernel_ridge.predict(agent.own, self._similarity, points)
 
     def _similarity(self, left: Point, right: Point) -> Array:
         """Return the kernel, less the part of it that the shared model explains."""
@@ -222,10 +222,8 @@ class DisKernelUCB(Optimist, Federated):
 
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         """The trace over the ridge bounds the condition number of G + ridge I."""
-        models = [model for model in state.agents[:2] if model is not None]
-        risk = sum(jnp.max(model.trace) for model in models) / self.ridge
-        is_sound = jnp.array([jnp.isfinite(model.weights).all() for model in models]).all()
-        return jnp.where(is_sound, jnp.finfo(risk.dtype).eps * risk, jnp.nan)
+        trace = sum(jnp.max(model.trace) for model in state.agents[:2] if model is not None)
+        return jnp.finfo(trace.dtype).eps * trace / self.ridge
 
     # Speed. None of this changes a result.
 
