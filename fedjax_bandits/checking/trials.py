@@ -21,7 +21,7 @@ from fedjax_bandits.engine.setting import check_setting
 from fedjax_bandits.engine.world import World, draw_seeded, make_world
 from fedjax_bandits.envs.pool import GivenPool, PoolInstance
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Draw, Environment
-from fedjax_bandits.network.networked import inside_links
+from fedjax_bandits.interfaces.wrapper import innermost
 
 _ROUNDS, _LONG_ROUNDS = 120, 1000
 _LONG_PULLS = 2**14
@@ -103,7 +103,7 @@ def _trial(algorithm: Algorithm, env: Environment, arrivals: Arrivals, rounds: i
 
 def _sizes_for(algorithm: Any, env: Environment | None) -> tuple[int, int]:
     """Choose sizes to suit the algorithm: its graph sets the agents, and `*_dim` the least dim."""
-    algorithm = inside_links(algorithm)
+    algorithm = innermost(algorithm)
     agents, dim = min(_AGENTS, getattr(env, "agents", _AGENTS)), _DIM
     for field in dataclasses.fields(algorithm):
         value = getattr(algorithm, field.name)
@@ -138,7 +138,7 @@ def _pool(sets: int, dim: int, per_arm: bool) -> Environment:
 
 def _longest(algorithm: Algorithm, env: Environment, arrivals: Arrivals) -> int:
     """Return a trial's rounds, or fewer if the user's recorded data or graph are too short."""
-    graph = getattr(inside_links(algorithm), "graph", None)
+    graph = getattr(innermost(algorithm), "graph", None)
     most = min(_ROUNDS, len(graph.edges)) if isinstance(graph, graphs.Recorded) else _ROUNDS
     for rounds in range(most, 1, -1):
         try:

@@ -51,7 +51,7 @@ class Nonlinear(RewardWrapper):
         return means + (jnp.asarray(original.rewards, float) - original.means)
 
     def _vouches_for(self, name: str) -> bool:
-        """A scale of 1 says only that the means are no larger, so its square may be far too high."""
+        """A scale of 1 says only that the means are no larger, so its square may be too high."""
         if type(self) is not Nonlinear:
             return super()._vouches_for(name)
         return self.shape == "cosine" if name == "reward_scale" else self.env._vouches_for(name)

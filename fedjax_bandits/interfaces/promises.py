@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
+from fedjax_bandits.interfaces.wrapper import layers
+
 _PYTHONS = ("__", "_abc_")  # how the names of Python's own members begin
 _INTERFACES = ("fedjax_bandits.interfaces.", "fedjax_bandits.network.")
 _BUILT_IN = ("fedjax_bandits.algorithms.", "fedjax_bandits.envs.")
@@ -15,8 +17,12 @@ def written_for(part: Any, shortcut: str, *methods: str) -> bool:
 
 
 def promise_holds(part: Any, promise: str, *methods: str) -> bool:
-    """As `written_for`, but a helper that `methods` may call must not have changed either."""
-    return is_as_written(type(part), _definer(type(part), promise), *methods)
+    """As `written_for`, but a helper that `methods` may call must not have changed either.
+
+    A wrapper's promise also needs that of the algorithm inside it.
+    """
+    kinds = map(type, layers(part))
+    return all(is_as_written(kind, _definer(kind, promise), *methods) for kind in kinds)
 
 
 def is_as_written(cls: type, ancestor: type, *methods: str) -> bool:

@@ -75,7 +75,7 @@ class Wrapper(Algorithm):
         return self.algorithm._may_stop()
 
     def _matrix_size(self, problem: Problem) -> int:
-        return self.algorithm._matrix_size(self._inner(problem))
+        return max(problem.dim, self.algorithm._matrix_size(self._inner(problem)))
 
     def _opens_round(self, problem: Problem, state: Any, round: Array) -> Any:
         return self.algorithm._opens_round(self._inner(problem, state), state.algorithm, round)

@@ -41,7 +41,7 @@ def with_more_places(path: str, rows: np.ndarray, shape: tuple[int, ...]) -> np.
 
     Any other leaf is returned as it is.
     """
-    found = re.fullmatch(r"state\.network\.in_flight\.\w+\.(.+)", path)
+    found = re.fullmatch(r"state(?:\.algorithm)*\.network\.in_flight\.\w+\.(.+)", path)
     if not found or not shape or rows.ndim < 2 or rows.shape[1] >= shape[0]:
         return rows
     free = np.zeros((len(rows), shape[0] - rows.shape[1], *rows.shape[2:]), rows.dtype)

@@ -258,5 +258,5 @@ def _check_memory(problem: Problem) -> None:
         raise ValueError(
             f"DisKernelUCB needs about {needed / 1e9:,.1f} GB of memory for one run of {pulls:,} "
             f"pulls, but there are only {total / 1e9:,.1f} GB. That grows as the square of the "
-            "pulls, so use fewer rounds or agents; or use Fourier(DisLinUCB()), whose memory is flat"
+            "pulls, so use fewer rounds or agents, or Fourier(DisLinUCB()), whose memory is flat"
         )

@@ -167,7 +167,7 @@ def _unless_empty(model: KernelModel, compute: Callable[..., Tree], band: Band, 
 
 
 def _written(offset: Array, count: Array, old: Array, new: Array) -> Array:
-    """Put the first `count` rows of `new` at `offset` in `old`, and drop those that fall outside."""
+    """Put the first `count` rows of `new` at `offset` in `old`. Rows outside it are dropped."""
     size = min(len(old), len(new))
     first = jnp.clip(offset, 0, len(old) - size)
     sources = first - offset + jnp.arange(size)
