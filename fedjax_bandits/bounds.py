@@ -183,8 +183,8 @@ def regret_with_few_messages(
     1. A wrong sign in one entry of an arm costs 2 `magnitude`.
     2. A learner that has seen t pulls gets it wrong with a chance of at least
        Phi(-magnitude sqrt(t) / noise_std), even if it is told all other entries of theta.
-    3. An agent plays as a lone learner until a message reaches it. One does so with a chance of at
-       most `messages` / M, on average over the agents, which lowers the chance of step 2 by no more.
+    3. An agent is a lone learner until a message reaches it. On average over the agents, that has
+       a chance of at most `messages` / M. So messages lower the chance of step 2 by at most that.
     4. The agents together do no better than one learner who sees all T pulls.
 
     At the default magnitude, the bound is 0.516 d sqrt(M T) with no messages. From M / 2 messages

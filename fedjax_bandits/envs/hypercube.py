@@ -11,7 +11,14 @@ from fedjax_bandits._jax.linalg import inner
 from fedjax_bandits.components import component, static
 from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance
 from fedjax_bandits.interfaces.environment import scale_of
-from fedjax_bandits.interfaces.presets import Preset, check_sizes, made_for, preset_field
+from fedjax_bandits.interfaces.presets import (
+    FROM_PROBLEM,
+    Preset,
+    check_sizes,
+    made_for,
+    preset_field,
+    sizes_optional,
+)
 
 _MOST_DIMENSIONS = 16
 
@@ -43,18 +50,22 @@ class Hypercube(PoolEnvironment):
         validation.count("dim", self.dim)
         if self.dim > _MOST_DIMENSIONS:
             raise ValueError(
-                f"dim must be at most {_MOST_DIMENSIONS}, since there are 2^dim arms, got {self.dim}"
+                f"dim must be at most {_MOST_DIMENSIONS}, as there are 2^dim arms, got {self.dim}"
             )
         validation.positive("magnitude", self.magnitude)
         validation.non_negative("noise_std", self.noise_std)
 
     @classmethod
-    def paper(cls, *, agents: int, dim: int, rounds: int) -> "Hypercube":
+    @sizes_optional
+    def paper(
+        cls, *, dim: int, agents: int = FROM_PROBLEM, rounds: int = FROM_PROBLEM
+    ) -> "Hypercube":
         """Use the magnitude sqrt(M / T), which an agent's own T / M pulls can barely tell from 0.
 
         This is a hard instance for Theorem 5.3 of He et al. (2022), and
         `bounds.regret_with_few_messages` is its lower bound. `rounds` is the paper's T, the pulls
-        of all agents together. A problem of other sizes is refused.
+        of all agents together. By default it and `agents` are each run's own. If they are given, a
+        run of other sizes is refused.
         """
         validation.count("agents", agents)
         validation.count("rounds", rounds)

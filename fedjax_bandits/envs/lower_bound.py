@@ -10,7 +10,14 @@ from fedjax_bandits._jax import random
 from fedjax_bandits.components import component, static
 from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance
 from fedjax_bandits.interfaces.environment import scale_of
-from fedjax_bandits.interfaces.presets import Preset, check_sizes, made_for, preset_field
+from fedjax_bandits.interfaces.presets import (
+    FROM_PROBLEM,
+    Preset,
+    check_sizes,
+    made_for,
+    preset_field,
+    sizes_optional,
+)
 
 
 @component
@@ -34,11 +41,13 @@ class LowerBound(PoolEnvironment):
         validation.non_negative("noise_std", self.noise_std)
 
     @classmethod
-    def paper(cls, *, dim: int, rounds: int) -> "LowerBound":
+    @sizes_optional
+    def paper(cls, *, dim: int, rounds: int = FROM_PROBLEM) -> "LowerBound":
         """Use the gap of Theorem 3.1, 0.0695 sqrt(d / T), for T rounds of each agent.
 
         N agents that expect to send under d N / 64 bits then have a total regret of at least
-        N sqrt(d T) / 1250, on average over the coins. A run of another length is refused.
+        N sqrt(d T) / 1250, on average over the coins. By default `rounds` is each run's own.
+        If it is given, a run of another length is refused.
         """
         validation.count("dim", dim, minimum=2)
         validation.count("rounds", rounds, minimum=math.ceil(4 * dim * math.log(8)))

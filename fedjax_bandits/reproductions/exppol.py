@@ -35,7 +35,7 @@ _CHANCES = {"A rare arm is better or worse": 0.5, "Every rare arm is worse": 0.0
 
 
 def decision_sets(dim: int) -> np.ndarray:
-    """Return d / 2 sets of unit vectors. Each has the first d / 2, and last a rare one of its own."""
+    """Return d / 2 sets. Each holds the first d / 2 unit vectors, and then one of the others."""
     common, rare = np.split(np.eye(dim), 2)
     return np.stack([np.vstack([common, arm]) for arm in rare])
 

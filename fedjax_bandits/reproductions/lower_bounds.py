@@ -55,7 +55,7 @@ def _bit_budget(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
         panel.axhline(rounds * env.gap / 2, color="grey", linestyle=":", label="Uniform play")
         title = rf"Gap ${env.gap / scale:g}\,\sqrt{{d/T}}$" + " (Theorem 3.1)" * (name == "paper")
         panel.set_title(title, fontsize="medium")
-        panel.set(xlabel="Bits sent, up and down", ylim=(0, None))
+        panel.set(xlabel="Bits sent, up and down", ylim=(0, 0.6 * rounds * env.gap))
     bound = fb.bounds.regret_with_few_bits(0, **sizes) / _PAIR_AGENTS
     label = f"Bound under {_DIM * _PAIR_AGENTS / 64:g} bits"
     panels[0].axhline(bound, label=label, **_BOUND)

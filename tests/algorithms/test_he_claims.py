@@ -1,6 +1,7 @@
 """The lemmas of He et al. (2022), for any order of arrivals."""
 
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -74,6 +75,17 @@ def test_lemma_6_5_the_server_dominates_unsent_data(order, alpha, seed):
 
 @examples
 @given(orders, alphas, seeds)
+def test_lemma_6_5_the_latest_download_holds_a_share_of_all_data(order, alpha, seed):
+    # The lemma's agent has acted alone since its download. That no other has uploaded is enough.
+    run = play(fb.FedLinUCB(alpha), order, seed)
+    features, agents = chosen(run, seed)[0], run.state.agents
+    factor = agents.downloaded.factor[agents.synced_round.argmax(), 0]  # F F' = V^-1
+    everything = np.eye(DIM) + features.T @ features
+    assert np.linalg.eigvalsh(factor.T @ everything @ factor).max() <= 1 + AGENTS * alpha
+
+
+@examples
+@given(orders, alphas, seeds)
 def test_lemma_6_2_few_messages_while_the_determinant_doubles(order, alpha, seed):
     order = np.resize(order, ROUNDS)
     run = play(fb.FedLinUCB(alpha), order, seed)
@@ -88,29 +100,56 @@ def test_lemma_6_2_few_messages_while_the_determinant_doubles(order, alpha, seed
         determinants.append(np.linalg.det(server))
     last_within_double = np.searchsorted(determinants, 2 * np.array(determinants), "right") - 1
     assert (messages[last_within_double] - messages).max() <= 2 * (AGENTS + 1 / alpha)
-    assert messages[-1] <= 2 * (AGENTS + 1 / alpha) * (1 + DIM * np.log2(1 + ROUNDS / DIM))
+    most = fb.bounds.fedlinucb_messages(run.pulls, agents=AGENTS, dim=DIM, alpha=alpha)
+    assert (messages <= most).all()
+
+
+def long_run(order, alpha, seed):
+    """Play the paper's radius until an ellipsoid is far smaller than theta."""
+    rounds, noise_std, rng = 20_000, 0.1, np.random.default_rng(seed)
+    theta = draws(seed)[1] / np.linalg.norm(draws(seed)[1])
+    features = rng.uniform(-1, 1, (rounds, ARMS, DIM)) / DIM**0.5
+    means = features @ theta
+    env = fb.envs.Recorded(features, means + noise_std * rng.normal(size=means.shape), means)
+    arrivals = fb.arrivals.Recorded(np.resize(order, rounds), AGENTS)
+    algorithm = fb.FedLinUCB.paper(
+        agents=AGENTS, dim=DIM, rounds=rounds, noise_std=noise_std, theta_norm=1, alpha=alpha
+    )
+    with jax.enable_x64():
+        run = fb.rollout(algorithm, env, arrivals, jax.random.key(0), rounds=rounds, record=rounds)
+    return jax.tree.map(np.asarray, run), env, theta, algorithm.beta
 
 
 @settings(examples, max_examples=10)
 @given(orders, st.floats(0.02, 1), seeds)
 def test_lemma_c_1_theta_stays_in_every_ellipsoid(order, alpha, seed):
-    # Long enough that an ellipsoid is far smaller than theta, so a wrong estimate falls outside.
-    rounds, noise_std = 20_000, 0.1
-    theta = draws(seed)[1] / np.linalg.norm(draws(seed)[1])
-    env = fb.envs.UniformBox(DIM, ARMS, noise_std, theta)
-    arrivals = fb.arrivals.Recorded(np.resize(order, rounds), AGENTS)
-    algorithm = fb.FedLinUCB.paper(
-        agents=AGENTS, dim=DIM, rounds=rounds, noise_std=noise_std, alpha=alpha
-    )
-    with jax.enable_x64():
-        run = fb.rollout(algorithm, env, arrivals, jax.random.key(seed), rounds=rounds, record=1)
-    models = jax.tree.map(np.asarray, run.state.agents.downloaded)
+    run, _, theta, beta = long_run(order, alpha, seed)
+    models = run.state.agents.downloaded
 
     def distance(point):
         errors = np.linalg.solve(models.factor, (models.estimate - point)[..., None])
         return np.linalg.norm(errors, axis=-2).max()
 
-    assert distance(theta) <= algorithm.beta < distance(theta / 2)
+    assert distance(theta) <= beta < distance(theta / 2)
+
+
+@settings(examples, max_examples=5)
+@given(orders, st.floats(0.02, 1), seeds)
+def test_lemma_c_2_each_regret_is_within_twice_the_width(order, alpha, seed):
+    run, env, _, beta = long_run(order, alpha, seed)
+    played = np.arange(len(run.arms)), run.arms[:, 0]
+    server, unsent = np.eye(DIM), np.zeros((AGENTS, DIM, DIM))
+    inverses, variances = [server] * AGENTS, []
+    uploads = np.diff(run.messages[:, 0], prepend=0)
+    for agent, x, sent in zip(itertools.cycle(order), env.features[played], uploads):
+        variances.append(x @ inverses[agent] @ x)
+        unsent[agent] += np.outer(x, x)
+        if sent:
+            server, unsent[agent] = server + unsent[agent], 0
+            inverses[agent] = np.linalg.inv(server)
+    limits, regrets = 2 * beta * np.sqrt(variances), env.means.max(axis=1)[:, None] - env.means
+    assert (regrets[played] <= limits).all()
+    assert (regrets[:, 0] > limits).mean() > 0.1  # as an arm picked blindly would often be
 
 
 @pytest.mark.slow
