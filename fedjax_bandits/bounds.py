@@ -29,9 +29,13 @@ __all__ = [
 def _elementwise(formula: Callable[..., float]) -> Callable[..., Any]:
     """Let a formula of plain numbers take arrays, which are broadcast together."""
 
+    def plain(value: Any) -> np.ndarray:
+        return np.asarray(value).astype(object)  # Python's integers, which cannot overflow
+
     @functools.wraps(formula)
     def broadcast(*args: Any, **kwargs: Any) -> Any:
-        values = np.vectorize(formula, otypes=[float])(*args, **kwargs)
+        named = {name: plain(value) for name, value in kwargs.items()}
+        values = np.vectorize(formula, otypes=[float])(*map(plain, args), **named)
         return values if values.ndim else float(values)
 
     return broadcast
@@ -134,10 +138,10 @@ def planned_linucb_scalars(rounds: int, *, agents: int, dim: int, growth: float 
     [128.0, 720.0]
     """
     _check_sizes(rounds=rounds, agents=agents, dim=dim)
-    validation.number("growth", growth, lambda g: 1 < g < math.inf, "a finite number above 1")
+    validation.at_least("growth", growth, 1)
     exchanges, end = 0, math.ceil(dim / agents)
     while end < rounds:
-        exchanges, end = exchanges + 1, max(end + 1, math.ceil(growth * end))
+        exchanges, end = exchanges + 1, max(end + 1, math.ceil(min(growth * end, rounds)))
     return exchanges * 2 * dim * agents
 
 

@@ -41,7 +41,8 @@ def test_planned_linucb_sends_nothing_in_the_last_round():
     # With 3 agents and d = 4 its batches end at 2, 8 and 32, or with growth 1.1 at 2, 3, 4, ...
     scalars = bounds.planned_linucb_scalars([2, 3, 32, 33], agents=3, dim=4)
     assert (scalars / 24).tolist() == [0, 1, 2, 3]
-    assert bounds.planned_linucb_scalars(6, agents=3, dim=4, growth=1.1) == 4 * 24
+    scalars = bounds.planned_linucb_scalars(6, agents=3, dim=4, growth=[1, 1.1, np.inf])
+    assert (scalars / 24).tolist() == [4, 4, 1]
 
 
 @pytest.mark.slow

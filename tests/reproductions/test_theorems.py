@@ -10,7 +10,7 @@ from tests.reproductions.reproducing import reproduce
 
 @pytest.mark.slow
 def test_a_few_bits_an_entry_beat_silence_and_coarser_ones_tell_nothing(monkeypatch):
-    monkeypatch.setattr(lower_bounds, "_PAIR_AGENTS", 128)
+    monkeypatch.setattr(lower_bounds, "_PAIR_AGENTS", 256)
     monkeypatch.setattr(lower_bounds, "_BATCHES", (3, 9))  # 9 do not fit, and are left out
     monkeypatch.setattr(lower_bounds, "_RESOLUTIONS", (64, 1))
     outputs = reproduce("bit-budget", rounds=100, seeds=10)
@@ -18,10 +18,10 @@ def test_a_few_bits_an_entry_beat_silence_and_coarser_ones_tell_nothing(monkeypa
     silent, coarse, fine = table["regret_per_agent"]
     assert coarse == pytest.approx(100 * 0.2 / 2, rel=0.01)  # uniform play
     assert fine < silent / 2
-    # Twice, an entry is -1, 0 or 1 on the way up, and one of 257 values on the way down.
-    assert table["bits_over_dN"].tolist()[:2] == [0, 2 * (2 + 9)]
+    # Twice, an entry is -1, 0 or 1 on the way up, and one of 513 values on the way down.
+    assert table["bits_over_dN"].tolist()[:2] == [0, 2 * (2 + 10)]
     levels = {line.get_label(): line.get_ydata()[0] for line in outputs.figures[""].axes[0].lines}
-    assert levels["Bound under 8 bits"] == pytest.approx(20 / 1250)
+    assert levels["Bound under 16 bits"] == pytest.approx(20 / 1250)
 
 
 @pytest.mark.slow
