@@ -1,5 +1,6 @@
 """A random search over settings, which is a sweep in all but the choice of its points."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -40,27 +41,28 @@ def sample(
     validation.count("seed", seed, minimum=0)
     if name is not None:
         validation.instance("name", name, str, "'Mine'")
-    streams: list[Iterator[Value]] = []
-    sizes: list[float] = []
-    for setting, source in settings.items():
-        # A stream for each name, so that the order of the keywords changes no draw.
-        rng = np.random.default_rng([seed, *bytes(setting, "utf-8")])
-        if hasattr(source, "rvs") or hasattr(source, "icdf"):
-            streams.append(_from_distribution(setting, source, rng))
-            sizes.append(math.inf)
-        elif isinstance(source, Iterable) and not isinstance(source, str):
-            values = labelled_values(setting, source)
-            if isinstance(source, set | frozenset):  # its order changes with the process
-                values.sort(key=lambda value: value[1])
-            streams.append(_from_list(values, rng))
-            sizes.append(len({text for _, text in values}))
-        else:
-            raise ValueError(
-                f"{setting} must be a list, or a frozen SciPy distribution such as "
-                f"loguniform(0.01, 100), got {source!r:.80}"
-            )
-    points = _different(zip(*streams, strict=True), count, math.prod(sizes))
-    return entries_at(algorithm, name, list(settings), points)
+    streams = [_stream(setting, source, seed) for setting, source in settings.items()]
+    points = zip(*(draws for draws, _ in streams), strict=True)
+    possible = math.prod(size for _, size in streams)
+    return entries_at(algorithm, name, list(settings), _different(points, count, possible))
+
+
+def _stream(setting: str, source: Any, seed: int) -> tuple[Iterator[Value], float]:
+    """Return endless draws of one setting, and how many different values it can take."""
+    # Seeded by its name, so that the order of the keywords changes no draw.
+    rng = np.random.default_rng([seed, *setting.encode()])
+    if hasattr(source, "rvs") or hasattr(source, "icdf"):
+        return _from_distribution(setting, source, rng), math.inf
+    if isinstance(source, str) or not isinstance(source, Iterable):
+        raise ValueError(
+            f"{setting} must be a list, or a frozen SciPy distribution such as "
+            f"loguniform(0.01, 100), got {source!r:.80}"
+        )
+    values = labelled_values(setting, source)
+    if isinstance(source, set | frozenset):  # its order changes with the process
+        values.sort(key=lambda value: value[1])
+    draws = (values[rng.integers(len(values))] for _ in itertools.count())
+    return draws, len({text for _, text in values})
 
 
 def _different(
@@ -84,11 +86,6 @@ def _different(
                 f"count is {count}, but {draws:,} draws gave only {len(seen)} different entries; "
                 "widen the distributions"
             )
-
-
-def _from_list(values: list[Value], rng: np.random.Generator) -> Iterator[Value]:
-    while True:
-        yield values[rng.integers(len(values))]
 
 
 def _from_distribution(setting: str, source: Any, rng: np.random.Generator) -> Iterator[Value]:

@@ -34,6 +34,12 @@ def test_rounding_keeps_a_narrow_distribution():
     assert stats.kstest(drawn, narrow.cdf).pvalue > 0.01
 
 
+@pytest.mark.skipif(not hasattr(stats, "Uniform"), reason="needs SciPy 1.15")
+def test_scipys_newer_distributions_are_drawn_too():
+    entries = fb.sample(fb.OFUL(), 5, beta=stats.Uniform(a=2, b=3))
+    assert [2 < algorithm.beta < 3 for algorithm in entries.values()] == [True] * 5
+
+
 def test_lists_and_whole_numbers_are_drawn_without_repeats():
     grid = {"alpha": [1, 2, 3], "beta": [1, 2]}
     assert set(fb.sample(fb.FedLinUCB(), 6, "F", **grid)) == set(
