@@ -10,6 +10,7 @@ from typing import NamedTuple
 from benchmarks import measurements as m
 from benchmarks.baselines import cores
 from benchmarks.first_try import make_run, one_process, whole_process
+from benchmarks.fronts import large_search
 from benchmarks.jobs import (
     BEYOND_LINEAR,
     DISBELUCB,
@@ -165,6 +166,11 @@ TARGETS = [
     ),
     Target(
         "Loading 100,000 events: peak megabytes", m.wait(many_events, "megabytes"), at_most=1000
+    ),
+    Target(
+        "A front of 1,000 entries on 20 seeds: time against running them",
+        m.wait_ratio(large_search, "front", "simulate"),
+        at_most=0.05,
     ),
     Target("make run, uncached: seconds", m.wait(make_run, "uncached"), at_most=90),
     Target("make run, again: seconds", m.wait(make_run, "again"), at_most=30),
