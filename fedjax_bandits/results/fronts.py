@@ -14,6 +14,7 @@ from fedjax_bandits.results.runs import (
     problem_axes,
     problems,
 )
+from fedjax_bandits.results.stopping import require_stops
 from fedjax_bandits.results.tuning import described, judged_by, require_sweep, tuning_part
 from fedjax_bandits.storage.names import ON_FRONT
 from fedjax_bandits.storage.old_results import migrate
@@ -67,6 +68,7 @@ def front(
     for problem in problems(result.sel(tuning)).values():
         final = final_runs(problem, [cost, metric])
         require_sweep(families(final))
+        require_stops(final, [cost, metric], members_of(families(final)))
         fronts = fronts_of(final, cost, metric)
         family_of |= {label: family for family, own in fronts.items() for label in own}
         chosen.append({label for own in fronts.values() for label in own})

@@ -63,7 +63,8 @@ def cell(value: Any, error: float = math.nan, is_bold: bool = False) -> str:
 def interval(low: float, high: float) -> str:
     if pd.isna(low) or pd.isna(high):
         return MISSING
-    places = _places((high - low) / 2, digits=2) if high > low else _places(high, digits=3)
+    is_closed = 0 < high - low < math.inf
+    places = _places((high - low) / 2, 2) if is_closed else _places(min(low, high, key=abs), 3)
     return f"$[{_fixed(low, places)}, {_fixed(high, places)}]$"
 
 

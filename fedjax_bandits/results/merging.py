@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from fedjax_bandits.results.runs import problem_axes, problems
+from fedjax_bandits.results.stopping import beside_stops
 from fedjax_bandits.results.tuning import HOW_TUNED
 from fedjax_bandits.storage.comparison import ABSENT, TOLERANCES, compare_code, differences
 from fedjax_bandits.storage.dataset import separate_sweeps
@@ -52,7 +53,7 @@ def merge(results: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
     parts = [_with_all_axes(number, result) for number, result in enumerate(results, 1)]
     if not parts:
         raise ValueError("results is empty")
-    parts = [_aligned(number, part, parts[0]) for number, part in enumerate(parts, 1)]
+    parts = beside_stops([_aligned(number, part, parts[0]) for number, part in enumerate(parts, 1)])
     _check_settings(parts)
     indexes = {
         "algorithm": pd.Index(np.concatenate([part["algorithm"] for part in parts])).unique(),

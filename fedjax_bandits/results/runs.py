@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from fedjax_bandits import validation
-from fedjax_bandits.storage.dataset import separate_sweeps
+from fedjax_bandits.results.stopping import PULLS, STOP_METRICS, as_of_each_round, has_stops
+from fedjax_bandits.storage.dataset import NOT_STOPPED, separate_sweeps
 from fedjax_bandits.storage.names import (
     AXES,
     BY_GROUP,
@@ -52,15 +53,17 @@ def estimate(values: xr.DataArray) -> Estimate:
 
 def headline(result: xr.Dataset) -> str:
     """Return the metric by which algorithms are judged. A log has no regret."""
-    return RATIO if "accepted" in result else "regret"
+    return RATIO if "accepted" in result else PULLS if has_stops(result) else "regret"
 
 
 def metrics_of(result: xr.Dataset) -> tuple[str, ...]:
-    return (*METRICS, "accepted", RATIO) if "accepted" in result else METRICS
+    if "accepted" in result:
+        return (*METRICS, "accepted", RATIO)
+    return (*METRICS, *STOP_METRICS) if has_stops(result) else METRICS
 
 
 def check_metric(argument: str, name: str, result: xr.Dataset, tracked: Iterable[str] = ()) -> None:
-    if name == "regret" != headline(result):
+    if name == "regret" and "accepted" in result:
         raise ValueError(
             f"a log has no regret, since it shows only one arm's reward; pass {argument}={RATIO!r}"
         )
@@ -74,6 +77,7 @@ def tracked_numbers(result: xr.Dataset) -> list[str]:
         str(name)
         for name, values in result.data_vars.items()
         if name not in (*VARIABLES, RATIO, "arms")
+        and not (has_stops(result) and name in (*NOT_STOPPED, *STOP_METRICS))
         and set(values.dims) <= axes
         and values.dtype.kind in "biuf"
     ]
@@ -94,7 +98,8 @@ def higher_is_better(result: xr.Dataset, name: str) -> bool:
     """A tracked variable says so in its attribute `better`."""
     better = result[name].attrs.get("better", "lower") if name in result else "lower"
     validation.one_of(f"the attribute better of {name}", better, ("lower", "higher"))
-    return name in GAINS or better == "higher"
+    is_success = has_stops(result) and name in ("stopped", "correct")
+    return name in GAINS or is_success or better == "higher"
 
 
 def problem_axes(result: xr.Dataset) -> list[str]:
@@ -133,6 +138,7 @@ def curves(result: xr.Dataset, also: str | Iterable[str] = ()) -> xr.Dataset:
     """
     result, names = migrate(result), [*metrics_of(result), "pulls"]
     names += [also] if isinstance(also, str) else also
+    result = as_of_each_round(result) if has_stops(result) else result
     if "accepted" in result:
         result = _on_selected_rows(result)
         names += [*BY_GROUP, "lowest_reward", "highest_reward", "rows_read"]

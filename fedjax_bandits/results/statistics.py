@@ -28,6 +28,7 @@ from fedjax_bandits.results.runs import (
     tracked_numbers,
     warn_of_unknown_errors,
 )
+from fedjax_bandits.results.stopping import PULLS, has_stops, summary_columns, with_censoring
 from fedjax_bandits.storage.names import RATIO
 
 _SUMMARY_CONFIDENCE = 0.95
@@ -62,6 +63,11 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
         latter has the error `reward_per_accepted_se` and a 95% interval from `ci_low` to
         `ci_high`, both of which include the noise of the log. Each tracked number has its mean
         `NAME` and its error `NAME_se`, and if it is NaN in some runs, the count `NAME_seeds`.
+
+        If runs may stop, `stopped` counts those that have. `stopping_pulls` and its error
+        `stopping_pulls_se` are NaN unless all have. `stopping_pulls_median` needs only more than
+        half, and `stopping_pulls_at_least` bounds the mean by the pulls made so far. `error_rate`
+        is the share of the answers that are wrong, and `error_rate_high` ends its 95% interval.
     """
     each = problems(result)
     frame = stacked(
@@ -93,6 +99,10 @@ def _summary(result: xr.Dataset) -> pd.DataFrame:
         further |= {"ci_low": ratio.low, "ci_high": ratio.high}
     else:
         _warn_of_equal_seeds(result, final)
+    if has_stops(final):
+        found = estimate(final[PULLS])
+        further |= {PULLS: found.mean, f"{PULLS}_se": found.se}
+        further |= summary_columns(final, _SUMMARY_CONFIDENCE)
     for name, column in tracked.items():
         found = estimate(final[name])
         further |= {column: found.mean, f"{column}_se": found.se, f"{column}_seeds": found.seeds}
@@ -155,12 +165,18 @@ def compare(
     On a log, the errors of `reward_per_accepted`, `reward` and `accepted` also include the noise
     of the accepted rows, less what the two algorithms share by accepting the same ones.
 
+    For `stopping_pulls`, the columns `sooner` and `later` count the seeds on which an algorithm
+    stopped before the baseline, and after it or not at all. If some run has not stopped, the mean
+    difference is not known. It is then NaN, the interval is open on the side that this run leaves
+    open, and `p` comes from the sign test on those two counts.
+
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
         baseline: A label, or the name of a sweep with one entry, as after `best`. With `at_equal`
             it may name any sweep. That of a whole grid or random search compares the fronts.
         metric: `"regret"`, `"reward"`, `"messages"`, `"scalars"`, `"bits"` or a tracked number.
-            A log has `"reward_per_accepted"` and `"accepted"` in place of regret.
+            A log has `"reward_per_accepted"` and `"accepted"` in place of regret. Runs that may
+            stop also have `"stopping_pulls"`, `"stopped"`, `"correct"` and `"error_rate"`.
         at_equal: `"messages"`, `"scalars"`, `"bits"` or a tracked cost, to compare at the same
             cost. On each seed, a sweep's metric is interpolated, linearly in log(1 + cost), at the
             other side's cost.
@@ -206,11 +222,13 @@ def _compare(
         baseline = sole.get(baseline, baseline)
     if at_equal is None:
         validation.one_of("baseline", baseline, final["algorithm"].values.tolist())
-        values = sample_of(final, metric).reset_coords(drop=True)
+        may_be_cut = metric == PULLS and has_stops(final)
+        values = sample_of(final, "pulls" if may_be_cut else metric).reset_coords(drop=True)
         others = values.drop_sel(algorithm=baseline)
         labels = others["algorithm"].values.tolist()
         _warn_of_other_problems(final, {label: (baseline, [label]) for label in labels})
-        return _differences(others, values.sel(algorithm=baseline, drop=True), confidence)
+        frame = _differences(others, values.sel(algorithm=baseline, drop=True), confidence)
+        return with_censoring(frame, final, baseline) if may_be_cut else frame
 
     if (final[at_equal] < 0).any():
         raise ValueError(f"at_equal must be a cost, but {at_equal} is negative in some runs")

@@ -15,6 +15,7 @@ from fedjax_bandits import validation
 from fedjax_bandits.results.paper_table import relabelled, tabular
 from fedjax_bandits.results.runs import COSTS, headline
 from fedjax_bandits.results.statistics import summary
+from fedjax_bandits.results.stopping import has_stops
 from fedjax_bandits.storage.files import atomic_write
 from fedjax_bandits.storage.names import RATIO
 
@@ -90,8 +91,11 @@ def _for_a_paper(result: xr.Dataset) -> pd.DataFrame:
     costs = [] if set(used) & set(COSTS) else ["messages"]
     names = dict.fromkeys([headline(result), *frame.attrs["better"], *filter(None, used), *costs])
     columns = [f"{name}{part}" for name in names for part in ("", "_se", "_seeds")]
+    if has_stops(result):
+        is_cut = bool((frame["stopped"] < frame["seeds"]).any())
+        columns += ["stopping_pulls_at_least", "stopped"] * is_cut + ["error_rate"]
     columns += ["failed"] * bool(frame["failed"].any()) + ["risky"]
-    return frame[[name for name in columns if name in frame]]
+    return frame[[name for name in dict.fromkeys(columns) if name in frame]]
 
 
 def _better(frame: pd.DataFrame, bold: Any) -> Mapping[str, str]:
@@ -107,6 +111,7 @@ def _better(frame: pd.DataFrame, bold: Any) -> Mapping[str, str]:
     # On a log, the total reward mostly counts the rows that happened to be accepted.
     known = {
         "regret": "lower",
+        "stopping_pulls": "lower",
         RATIO if "accepted" in frame else "reward": "higher",
         RATIO: "higher",
     }

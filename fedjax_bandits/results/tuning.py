@@ -21,6 +21,7 @@ from fedjax_bandits.results.runs import (
     problem_axes,
     problems,
 )
+from fedjax_bandits.results.stopping import require_stops
 from fedjax_bandits.storage.names import ON_FRONT, ROW_GROUP
 from fedjax_bandits.storage.old_results import migrate
 from fedjax_bandits.storage.settings import job_settings, strict_json
@@ -43,6 +44,9 @@ def best(
 
     On a log, the most reward for each accepted row wins. All seeds share the log, so its rows are
     split too: half of `row_group` picks the entry, and the result holds the other half.
+
+    With `metric="stopping_pulls"`, only entries that stopped on all the tuning seeds can win. A
+    rash entry stops soonest, so add a budget such as `{"error_rate": 0.05}`.
 
     Args:
         result: What `simulate` or `load` returned, or a selection from it. It must hold a sweep.
@@ -99,7 +103,7 @@ def best(
 
 def judged_by(metric: str, result: xr.Dataset) -> str:
     """Check a metric. A log has no regret, so there the default stands for its reward."""
-    metric = headline(result) if metric == "regret" else metric
+    metric = headline(result) if metric == "regret" and "accepted" in result else metric
     check_number("metric", metric, result)
     return metric
 
@@ -161,6 +165,7 @@ def _winners(
     """Return each family's best entry, or `None` for a lone entry that is over the budget."""
     final = final_runs(problem, [metric, *budget])
     require_sweep(family_of := families(final))
+    require_stops(final, [metric], members_of(family_of))
     mean, _, _, seeds = estimate(final[metric] * (-1 if higher_is_better(problem, metric) else 1))
     scores = pd.DataFrame({"lacking": -seeds.values, "mean": mean.values}, list(family_of))
     spent = pd.DataFrame({x: estimate(final[x]).mean.values for x in budget}, scores.index)

@@ -110,7 +110,9 @@ def _check_metric(metric: Any) -> None:
 
 
 def _check_beside_stops(names: Iterable[str]) -> None:
-    for name in {"stopped", "stopping_pulls", "answer", "correct"}.intersection(names):
+    for name in {"stopped", "stopping_pulls", "answer", "correct", "error_rate"}.intersection(
+        names
+    ):
         raise ValueError(
             f"track: a run that stops has its own {name}; give the metric another name"
         )
