@@ -99,8 +99,10 @@ def _initial_state(algorithm: Algorithm, problem: Problem, key: PRNGKeyArray) ->
     require_arrays("init", state, "state", "a state")
     state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
     if algorithm.pairwise:
-        stacked = "agents" in getattr(state, "_fields", ()) and all(
-            leaf.shape[:1] == (problem.agents,) for leaf in jax.tree.leaves(state.agents)
+        stacked = (
+            hasattr(state, "_fields")
+            and hasattr(state, "agents")
+            and all(leaf.shape[:1] == (problem.agents,) for leaf in jax.tree.leaves(state.agents))
         )
         if algorithm.simultaneous or not stacked:
             raise ValueError(

@@ -13,13 +13,13 @@ from jaxtyping import Array
 from fedjax_bandits import validation
 from fedjax_bandits._jax import random
 from fedjax_bandits._jax.retracing import call_retraced
-from fedjax_bandits.components import is_built_in
 from fedjax_bandits.engine.precision import unshared
 from fedjax_bandits.engine.world import in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
 from fedjax_bandits.interfaces.environment import scale_of
 from fedjax_bandits.interfaces.left_out import Rewards, with_changes
 from fedjax_bandits.interfaces.presets import check_sizes, with_sizes
+from fedjax_bandits.interfaces.wrapper import innermost_problem
 
 _INSTANCES, _DRAWS = 8, 256  # the sample has twice `_DRAWS` pulls of each instance
 _DRAWS_AT_ONCE = 32
@@ -53,7 +53,7 @@ class EnvironmentRewards:
         stated = self.env.reward_scale
         if stated is not None:
             validation.positive(f"{type(self.env).__name__}.reward_scale", stated)
-            if self._states("reward_scale"):
+            if self.env._vouches_for("reward_scale"):
                 return _number(stated)
         measured = self._measured.scale
         return measured if stated is None else _confirmed(stated, measured, 1.01)
@@ -69,12 +69,9 @@ class EnvironmentRewards:
                 )
             return 1.0
         validation.non_negative(f"{name}.reward_noise", stated)
-        if self._states("reward_noise"):
+        if self.env._vouches_for("reward_noise"):
             return _number(stated)
         return _confirmed(stated, self._measured.noise, _SAMPLING_ERROR)
-
-    def _states(self, name: str) -> bool:
-        return name in vars(type(self.env)) or is_built_in(self.env)
 
     @functools.cached_property
     def _measured(self) -> _Measured:
@@ -87,7 +84,8 @@ def completed(
     algorithm: Algorithm, rewards: EnvironmentRewards, problem: Problem, arrivals: Arrivals
 ) -> Algorithm:
     """Fill in what was left out, here and in all its parts, and refuse what cannot run."""
-    sizes = {name: getattr(problem, name) for name in ("agents", "arms", "dim", "rounds")}
+    seen = innermost_problem(algorithm, problem)
+    sizes = {name: getattr(seen, name) for name in ("agents", "arms", "dim", "rounds")}
 
     def changes_of(part: Any) -> dict[str, Any]:
         if getattr(part, "_preset", None) is None:

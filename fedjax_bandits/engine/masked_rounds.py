@@ -33,6 +33,7 @@ from fedjax_bandits.engine.turns import (
 )
 from fedjax_bandits.engine.world import Slots, World, draw_offers
 from fedjax_bandits.interfaces import Algorithm
+from fedjax_bandits.interfaces.wrapper import innermost
 from fedjax_bandits.network.exchange import both
 from fedjax_bandits.network.networked import never_exchanges
 from fedjax_bandits.network.peer import Peer
@@ -59,7 +60,7 @@ def play_masked_rounds(
     numbers = problem.arms * problem.dim * problem.width // turns
     chunk = min(block, power_of_two(_CHUNK_NUMBERS // numbers))
     if not never_exchanges(algorithm):  # peers mostly send in every round
-        chunk = min(chunk, 1 if isinstance(algorithm, Peer) else _TURNS_TO_AN_EXCHANGE)
+        chunk = min(chunk, 1 if isinstance(innermost(algorithm), Peer) else _TURNS_TO_AN_EXCHANGE)
 
     def play_turn(carry: tuple[Array, Array, Any], row: Any) -> tuple[Any, Array]:
         (turn, due, state), (place, offer, active, rewards) = carry, row

@@ -15,7 +15,7 @@ from fedjax_bandits.engine.segments import Segment, block_rounds
 from fedjax_bandits.engine.turns import Scores, make_pull
 from fedjax_bandits.engine.world import Slots, World, draw_offers
 from fedjax_bandits.interfaces import Algorithm, Draw, Metric, Pull, Snapshot, written_for
-from fedjax_bandits.network.networked import Networked
+from fedjax_bandits.network.networked import inside_links, state_inside_links
 
 _GROUP_BITS = 6
 
@@ -133,8 +133,7 @@ def read_state(
     round: Array,
     pulls: Array,
 ) -> dict[str, Array]:
-    if isinstance(algorithm, Networked):
-        algorithm, state = algorithm.algorithm, state.algorithm
+    algorithm, state = inside_links(algorithm), state_inside_links(algorithm, state)
     now = Snapshot(world.problem, round, pulls, algorithm, state, world.env, world.instance)
     return {metric.name: jnp.asarray(metric.of_state(now), float) for metric in metrics}
 

@@ -19,7 +19,8 @@ from fedjax_bandits.engine.world import draw_seeded, make_world
 from fedjax_bandits.envs.recorded import Recorded
 from fedjax_bandits.graphs import as_graph
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
-from fedjax_bandits.network.networked import inside_links
+from fedjax_bandits.interfaces.wrapper import innermost
+from fedjax_bandits.network.networked import with_links_innermost
 from fedjax_bandits.network.peer import Peer
 from fedjax_bandits.network.room import with_room
 
@@ -46,11 +47,11 @@ def check_setting(
         raise ValueError(f"rounds={rounds} makes over {_MOST_PULLS:,} pulls, the most in one run")
     env.check(arrivals.agents, arrivals.most_pulls(rounds))
     problem = dataclasses.replace(_shapes_of_problem(env, arrivals), rounds=rounds)
-    for algorithm in map(inside_links, algorithms.values()):
+    for algorithm in map(innermost, algorithms.values()):
         if isinstance(algorithm, Peer):  # here, so that a user's own `check` need not call it
             as_graph(algorithm.graph).check(problem.agents, rounds)
     pulls = arrivals.most_pulls(rounds) or rounds * problem.width  # traced ids are not counted
-    stopping = [inside_links(one) for one in algorithms.values() if one._may_stop()]
+    stopping = [innermost(one) for one in algorithms.values() if one._may_stop()]
     if stopping and (cause := _why_arms_vary(env, problem, pulls)):
         raise ValueError(
             f"{type(stopping[0]).__name__} stops and names an arm, so it needs one fixed arm set, "
@@ -58,7 +59,10 @@ def check_setting(
             "envs.Pool(dim, arms, sets=1)"
         )
     rewards = EnvironmentRewards(env, problem.agents, pulls)
-    algorithms = {k: completed(one, rewards, problem, arrivals) for k, one in algorithms.items()}
+    algorithms = {
+        label: completed(with_links_innermost(algorithm), rewards, problem, arrivals)
+        for label, algorithm in algorithms.items()
+    }
     return with_room(algorithms, problem), problem
 
 

@@ -85,7 +85,7 @@ def stretch_turns(algorithm: Algorithm, problem: Problem, capacity: int) -> int:
         return 0
     pulls = problem.width if algorithm.simultaneous else 1
     longest = _CPU_TURNS if on_cpu() else _ACCELERATOR_TURNS
-    turns = min(longest, _MOST_NUMBERS // (pulls * problem.arms * problem.dim))
+    turns = min(longest, _MOST_NUMBERS // (pulls * problem.arms * algorithm._matrix_size(problem)))
     if algorithm.simultaneous:
         return turns * (turns >= _FEWEST_TURNS)
     filled = capacity * problem.width >= problem.agents * _TURNS_A_SEGMENT

@@ -24,8 +24,9 @@ from fedjax_bandits.engine.stopping import Made, Stop, judged, made_before, note
 from fedjax_bandits.engine.world import Slots, World, best_mean, draw_offers, in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Draw, Offer, Problem, Pull
 from fedjax_bandits.interfaces.traffic import ExchangeInfo, nothing_sent
+from fedjax_bandits.interfaces.wrapper import innermost
 from fedjax_bandits.network.federated import Federated
-from fedjax_bandits.network.networked import Networked, never_exchanges, unwrapped
+from fedjax_bandits.network.networked import has_links, never_exchanges, unwrapped
 
 _UNCOUNTED = (
     "failed, since its traffic was negative or too large to count; one exchange may send 2^31 - 1 "
@@ -95,7 +96,7 @@ def nothing_played(
     shape, none = slots.agent.shape, jnp.int32(0)
     scores = Scores(jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape))
     sent = stack(zero_counters(), len(segment.record) + 1)
-    lost = jnp.zeros((len(sent), 3), jnp.int32) if isinstance(algorithm, Networked) else None
+    lost = jnp.zeros((len(sent), 3), jnp.int32) if has_links(algorithm) else None
     senders = None
     if world is not None and world.counting.by_agent:
         senders = jnp.zeros((len(sent), world.problem.agents), jnp.int32)
@@ -164,7 +165,7 @@ def learn_if(
 
 def ignores_empty_slots(algorithm: Algorithm) -> bool:
     """Every algorithm should, but a user's own may never have met one."""
-    is_known = isinstance(algorithm, Federated) or is_built_in(algorithm)
+    is_known = isinstance(innermost(algorithm), Federated) or is_built_in(algorithm)
     return is_known and not algorithm.simultaneous
 
 
@@ -198,7 +199,7 @@ def masks_exchanges(
 ) -> bool:
     """Tell whether to compute exchanges that may not be due, so that a GPU need not wait."""
     problem, round = world.problem, segment.before + 1
-    if on_cpu() or is_eager() or isinstance(algorithm, Networked):
+    if on_cpu() or is_eager() or has_links(algorithm):
         return False
     if algorithm._opens_round(problem, state, round) is not False:
         return False

@@ -167,6 +167,10 @@ class Algorithm(abc.ABC):
     def _may_stop(self) -> bool:
         return type(self).final_answer is not Algorithm.final_answer
 
+    def _matrix_size(self, problem: Problem) -> int:
+        """Return the side of its largest matrices, which decides how a CPU's code is compiled."""
+        return problem.dim
+
     def _run_exchange(
         self, problem: Problem, state: Any, pull: Pull, by_agent: bool
     ) -> tuple[Any, ExchangeInfo]:

@@ -25,6 +25,7 @@ from fedjax_bandits.interfaces import (
 from fedjax_bandits.interfaces.link import WAYS
 from fedjax_bandits.interfaces.messages import only_where
 from fedjax_bandits.interfaces.traffic import ExchangeInfo, nothing_sent
+from fedjax_bandits.interfaces.wrapper import Wrapper, innermost, layers
 from fedjax_bandits.network import buffers, crossing
 from fedjax_bandits.network.capacity import buffers_for
 from fedjax_bandits.network.crossing import Fate, Flow, ImperfectLinks, Network, PerfectLinks
@@ -44,7 +45,7 @@ class State(NamedTuple):
 
 
 @component
-class Networked(Algorithm):
+class Networked(Wrapper):
     """An algorithm whose messages cross links that may lose, delay or alter them.
 
     A round starts with the late messages that are due: downloads, gossip, uploads and rewards, each
@@ -70,7 +71,6 @@ class Networked(Algorithm):
     ('algorithm', 'seed', 'round', 'direction')
     """
 
-    algorithm: Algorithm
     _: dataclasses.KW_ONLY
     up: Link | None = None
     down: Link | None = None
@@ -81,12 +81,12 @@ class Networked(Algorithm):
     _room: Any = dataclasses.field(default=(), init=False, repr=False, metadata={"static": True})
 
     def __post_init__(self) -> None:
-        validation.instance("algorithm", self.algorithm, Algorithm, "FedLinUCB()")
-        if isinstance(self.algorithm, Networked):
+        super().__post_init__()
+        if has_links(self.algorithm):
             raise ValueError("algorithm is Networked already; join the links with links.chain")
         for direction, link in self._links.items():
             validation.instance(direction, link, Link, "links.Lossy(0.1)")
-            name = type(self.algorithm).__name__
+            name = type(innermost(self.algorithm)).__name__
             if reason := self.algorithm.refuses_link(direction):
                 raise ValueError(f"{name} cannot take a link on {direction}=, since {reason}")
             if (reason := self.algorithm.refuses_changes(direction)) and _alters(link, direction):
@@ -96,12 +96,8 @@ class Networked(Algorithm):
         if self.buffer is not None:
             validation.count("buffer", self.buffer)
 
-    @property
-    def simultaneous(self) -> bool:  # type: ignore[override]
-        return self.algorithm.simultaneous
-
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        self.algorithm.check(problem, arrivals)
+        super().check(problem, arrivals)
         for direction, link in self._links.items():
             try:
                 link.check(problem, direction)
@@ -128,30 +124,18 @@ class Networked(Algorithm):
         state, info = self._run_exchange(problem, state, pull, by_agent=False)
         return state, info.traffic
 
-    def traffic_per_pull(self, problem: Problem) -> Traffic:
-        return self.algorithm.traffic_per_pull(self._inner(problem))
-
-    def final_answer(self, problem: Problem, state: State) -> ArrayLike:
-        return self.algorithm.final_answer(self._inner(problem), state.algorithm)
-
-    def answer_tolerance(self, problem: Problem) -> ArrayLike:
-        return self.algorithm.answer_tolerance(self._inner(problem))
-
     def rounding_risk(self, problem: Problem, state: State) -> Array:
-        risk = self.algorithm.rounding_risk(self._inner(problem), state.algorithm)
+        risk = super().rounding_risk(problem, state)
         for buffer in state.network.in_flight.values():
             risk = jnp.where(buffer.overflowed.any(), jnp.nan, risk)
         return risk
 
     def warnings_for(self, problem: Problem, state: State) -> dict[str, ArrayLike]:
-        return self.algorithm.warnings_for(self._inner(problem), state.algorithm) | {
+        return super().warnings_for(problem, state) | {
             f"failed, since more than {len(buffer.due) - 1:,} messages were in flight on "
             f"{name.partition('_')[0]}=; raise buffer= in Networked": buffer.overflowed.any()
             for name, buffer in state.network.in_flight.items()
         }
-
-    def _may_stop(self) -> bool:
-        return self.algorithm._may_stop()
 
     def _run_exchange(
         self, problem: Problem, state: State, pull: Pull, by_agent: bool
@@ -160,7 +144,7 @@ class Networked(Algorithm):
         return _ended(self._communicate(problem, flow, pull), state.called)
 
     def _opens_round(self, problem: Problem, state: State, round: Array) -> Any:
-        due = self.algorithm._opens_round(self._inner(problem), state.algorithm, round)
+        due = super()._opens_round(problem, state, round)
         for buffer in state.network.in_flight.values():
             due |= jnp.min(buffer.soonest) <= round
         return due
@@ -200,7 +184,7 @@ class Networked(Algorithm):
     def _links(self) -> dict[str, Link]:
         return {way: getattr(self, way) for way in WAYS if getattr(self, way) is not None}
 
-    def _inner(self, problem: Problem) -> Problem:
+    def _inner(self, problem: Problem, state: Any = None) -> Problem:
         return dataclasses.replace(problem, reliable=self._links.keys() <= {"reward"})
 
     def _exchange(self, problem: Problem, round: Array, key: PRNGKeyArray) -> Exchange:
@@ -262,23 +246,54 @@ class Networked(Algorithm):
         return flow._replace(state=state, info=flow.info.plus(info))
 
 
+def links_of(algorithm: Algorithm) -> Networked | None:
+    return next((layer for layer in layers(algorithm) if isinstance(layer, Networked)), None)
+
+
+def has_links(algorithm: Algorithm) -> bool:
+    return links_of(algorithm) is not None
+
+
+def with_links_innermost(algorithm: Algorithm) -> Algorithm:
+    """Move `Networked` inside any other wrappers, since it takes its algorithm's steps itself."""
+    if (links := links_of(algorithm)) is None or not isinstance(links.algorithm, Wrapper):
+        return algorithm
+    moved = links._around(innermost(algorithm))
+    for wrapper in reversed([*layers(inside_links(algorithm))][:-1]):
+        moved = wrapper._around(moved)  # type: ignore[attr-defined]
+    return moved
+
+
 def unwrapped(algorithm: Algorithm) -> Algorithm:
     """Drop a network whose links are all perfect, so that it costs nothing."""
-    is_idle = isinstance(algorithm, Networked) and not algorithm._links
-    return algorithm.algorithm if is_idle else algorithm  # type: ignore[attr-defined]
+    links = links_of(algorithm)
+    return algorithm if links is None or links._links else inside_links(algorithm)
 
 
-def inside_links(algorithm: Algorithm) -> Algorithm:
-    """Return the algorithm that a `Networked` wraps, or any other as it is."""
-    return algorithm.algorithm if isinstance(algorithm, Networked) else algorithm
+def inside_links(algorithm: Any) -> Algorithm:
+    """Return the algorithm without `Networked`. Any other wrapper stays."""
+    if isinstance(algorithm, Networked):
+        return algorithm.algorithm
+    return (
+        algorithm._around(inside_links(algorithm.algorithm)) if has_links(algorithm) else algorithm
+    )
+
+
+def state_inside_links(algorithm: Any, state: Any) -> Any:
+    """Return the state of `inside_links(algorithm)`."""
+    if isinstance(algorithm, Networked):
+        return state.algorithm
+    if not has_links(algorithm):
+        return state
+    return state._replace(algorithm=state_inside_links(algorithm.algorithm, state.algorithm))
 
 
 def may_open_rounds(algorithm: Algorithm) -> bool:
-    return isinstance(algorithm, Networked) or has_step(algorithm, "wake")
+    return has_links(algorithm) or has_step(innermost(algorithm), "wake")
 
 
 def never_exchanges(algorithm: Algorithm) -> bool:
-    return type(inside_links(algorithm)).communicate is Algorithm.communicate
+    return type(innermost(algorithm)).communicate is Algorithm.communicate
 
 
 def _in_round(round: Any, pull: Pull) -> Pull:

@@ -20,7 +20,7 @@ from fedjax_bandits.engine.stopping import answer_of, judged
 from fedjax_bandits.engine.turns import as_turns, first_state, prepared
 from fedjax_bandits.engine.world import Slots, make_world
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment
-from fedjax_bandits.network.networked import Networked, unwrapped
+from fedjax_bandits.network.networked import has_links, unwrapped
 from fedjax_bandits.simulation import memory, programs
 from fedjax_bandits.simulation.health import require_sound
 from fedjax_bandits.simulation.job import make_job
@@ -86,7 +86,7 @@ def inspect(
     before = made - active.sum(axis=1)
     messages = np.zeros(max(1, made[-1]), int)
     # Answers to late messages follow from an earlier pull, but a server wakes for the coming round.
-    causes = before if isinstance(unwrapped(algorithm), Networked) else made
+    causes = before if has_links(unwrapped(algorithm)) else made
     np.add.at(messages, np.maximum(0, [causes - 1, made - 1]), [delivered, exchanged])
     columns = {
         "round": np.arange(job.rounds).repeat(width) + 1,

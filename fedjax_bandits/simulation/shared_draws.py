@@ -19,7 +19,7 @@ from fedjax_bandits.components import BUILT_IN
 from fedjax_bandits.engine.segments import block_rounds, power_of_two
 from fedjax_bandits.engine.world import Seeded
 from fedjax_bandits.interfaces import Draw
-from fedjax_bandits.network.networked import unwrapped
+from fedjax_bandits.interfaces.wrapper import layers
 from fedjax_bandits.simulation import memory, programs, sizing
 from fedjax_bandits.simulation.batches import Player
 from fedjax_bandits.simulation.plan import Plan
@@ -41,7 +41,7 @@ def where_it_pays(plan: Plan, runs: np.ndarray) -> Plan:
     features = problem.arms * problem.dim
     is_large = len(runs) * problem.rounds * problem.width * features >= _FEWEST_FEATURES
     # A stretch may then begin with empty slots, which a user's `observe_many` need not expect.
-    is_known = type(unwrapped(plan.algorithm)) in BUILT_IN and not plan.algorithm.simultaneous
+    is_known = {*map(type, layers(plan.algorithm))} <= BUILT_IN and not plan.algorithm.simultaneous
     can_read = plan.batch_size is None and (is_known or not plan.stretches)
     can_read &= not plan.algorithm._may_stop()  # such runs do not keep step
     if together < _FEWEST_RUNS or not is_large or not can_read or is_debugging():

@@ -16,8 +16,9 @@ from fedjax_bandits.components import group_alike
 from fedjax_bandits.engine import metrics
 from fedjax_bandits.engine.setting import check_traceable
 from fedjax_bandits.interfaces import Algorithm, Metric, Problem, Traffic, reads_state
+from fedjax_bandits.interfaces.wrapper import innermost
 from fedjax_bandits.network.federated import Federated
-from fedjax_bandits.network.networked import inside_links, never_exchanges
+from fedjax_bandits.network.networked import never_exchanges
 from fedjax_bandits.simulation import programs, samples
 from fedjax_bandits.storage.names import RESERVED
 from fedjax_bandits.storage.progress import Variable
@@ -120,7 +121,7 @@ def _check_beside_stops(names: Iterable[str]) -> None:
 
 def _check_senders(algorithms: Mapping[str, Algorithm], problem: Problem) -> None:
     for label, algorithm in algorithms.items():
-        inner = inside_links(algorithm)
+        inner = innermost(algorithm)
         counts = type(inner).messages_so_far is not Algorithm.messages_so_far
         if counts or type(inner).communicate is Federated.communicate or never_exchanges(algorithm):
             continue
