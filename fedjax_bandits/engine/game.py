@@ -45,13 +45,13 @@ class _Queue(NamedTuple):
 
     round: Int[Array, ""]
     agents: Int[Array, " width"]  # those that act come first
-    count: Int[Array, ""]
+    length: Int[Array, ""]
     place: Int[Array, ""]  # of the agent whose turn it is
     had_stray: Bool[Array, ""]  # whether the arrivals have ever given an id that is not allowed
 
     @property
     def is_empty(self) -> Array:
-        return self.place >= self.count
+        return self.place >= self.length
 
 
 class _Position(NamedTuple):
@@ -193,8 +193,8 @@ def _next_pull(game: Game, seeded: Seeded, queue: _Queue, pull: Array) -> tuple[
         acting = ids[jnp.flatnonzero(ids >= 0, size=len(ids))]
         agents = jnp.clip(acting, 0, arrivals.agents - 1).astype(jnp.int32)
         had_stray = queue.had_stray | is_stray(ids[None], arrivals, distinct=False)[0]
-        count = jnp.sum(ids >= 0, dtype=jnp.int32)
-        return _Queue(queue.round + 1, agents, count, jnp.int32(0), had_stray)
+        length = jnp.sum(ids >= 0, dtype=jnp.int32)
+        return _Queue(queue.round + 1, agents, length, jnp.int32(0), had_stray)
 
     queue = control.while_loop(
         lambda now: now.is_empty & (now.round < game.rounds), next_round, queue

@@ -31,7 +31,8 @@ class OutsideWorld(Environment):
     replays: bool = static(default=False)
 
     def draw(self, instance: Any, key: PRNGKeyArray, pull: Array, agent: Array) -> Draw:
-        return Draw(jnp.zeros((self.arms, self.dim)), *jnp.zeros((2, self.arms)), None, self.info)
+        nothing = jnp.zeros(self.arms)
+        return Draw(jnp.zeros((self.arms, self.dim)), nothing, nothing, info=self.info)
 
     def pool(self, instance: Any, agents: int) -> DecisionPool | None:
         return self.sets

@@ -145,10 +145,10 @@ def state_arrays(state: Any) -> Arrays:
 def restored_state(stored: Stored, like: Any) -> Any:
     """Undo `state_arrays`. `like` has the shapes of the state that the algorithm has today."""
     wanted = by_path({"state": like})
-    found = {path: x for path, x in stored.arrays.items() if path.split(".")[0] == "state"}
+    found: Any = {path: x for path, x in stored.arrays.items() if path.split(".")[0] == "state"}
     for path in found | wanted:
-        leaves = (found.get(path), raw(wanted[path]) if path in wanted else None)
-        was, now = ("absent" if x is None else f"{x.dtype} of shape {x.shape}" for x in leaves)
+        pair = (found.get(path), raw(wanted[path]) if path in wanted else None)
+        was, now = ("absent" if x is None else f"{x.dtype} of shape {x.shape}" for x in pair)
         if was != now:
             raise ValueError(
                 f"{stored.name} does not fit its algorithm: {path} was {was}, and is now {now}"

@@ -47,7 +47,7 @@ class History:
                 f"agent {given!r} has no choice that awaits a reward; call choose first, or pass "
                 "what decide returned"
             )
-        return self.waiting[given]
+        return self.waiting[given]  # type: ignore[index]
 
     def settle(self, given: Decision | int) -> None:
         if isinstance(given, Decision):

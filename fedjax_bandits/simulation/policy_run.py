@@ -34,6 +34,8 @@ class Run:
     Its keys are those of the job's seed, unless `key_words` are given.
     """
 
+    _state: Packed
+
     def __init__(self, job: Job, key_words: np.ndarray | None) -> None:
         with job.precision():
             check_one_run(job)
@@ -108,10 +110,12 @@ class Run:
         self.learn()
         if turn.opens_round and self._obstacle(turn):
             turn.round, turn.opens_round = self.history.round, False
-        state, rows = self._state, self._encoder.rows([turn])
+        rows = self._encoder.rows([turn])
         with self.job.precision():
             if self._ends_round(turn):  # only on a copy, since its rewards may yet come
-                state = self._ended(jax.tree.map(jnp.copy, state))[0]
+                state = self._ended(jax.tree.map(jnp.copy, self._state))[0]
+            else:
+                state = self._with_held_rewards()
             counts = np.asarray(self._programs.count_choices(state, rows, np.int32(samples)))
         if counts[slice(None) if mask is None else mask].sum() < samples:
             raise self._no_arm(turn)
@@ -124,7 +128,7 @@ class Run:
     def state(self) -> Any:
         self.learn()
         with self.job.precision():
-            return policy_steps.copy_of(self._state)
+            return policy_steps.copy_of(self._with_held_rewards())
 
     def stored(self) -> policy_file.Stored:
         self._check_health()
@@ -132,7 +136,8 @@ class Run:
         manifest, settings, _ = self._stored_job
         numbers, history = self.history.stored(self._encoder)
         with self.job.precision():
-            arrays = settings | policy_file.state_arrays(self.state()) | {"keys": self._key_words}
+            state = policy_file.state_arrays(policy_steps.copy_of(self._state))
+        arrays = settings | state | {"keys": self._key_words}
         arrays |= {f"history.{name}": array for name, array in history.items()}
         return policy_file.Stored(manifest | {"history": numbers}, arrays)
 
@@ -205,19 +210,14 @@ class Run:
             )
         if turn.round > self.job.rounds:
             return f"all of rounds={self.job.rounds} have been played"
-        if (
-            self._why_not_late
-            and self.answer is None
-            and (
-                turn.opens_round and history.unrewarded
-                if self._algorithm.simultaneous
-                else history.observed < history.chosen
-            )
-        ):
+        if self._algorithm.simultaneous:
+            makes_late = self._ends_round(turn)
+        else:
+            makes_late = history.observed < history.chosen and self.answer is None
+        if makes_late and self._why_not_late:
             return (
-                f"a decision of round {history.round} still awaits its reward, and "
-                f"{self._name} cannot take one late, since "
-                f"{self._why_not_late}; call observe first"
+                f"a decision of round {history.round} still awaits its reward, and {self._name} "
+                f"cannot take one late, since {self._why_not_late}; call observe first"
             )
         return None
 
@@ -259,6 +259,16 @@ class Run:
         if self._may_stop and (answer := int(self._programs.answer(state))) >= 0:
             self.answer = answer
 
+    def _with_held_rewards(self) -> Packed:
+        """Show the rewards that wait for others of their round, since those may never come."""
+        history = self.history
+        all_have_acted = len(history.acted) == self._problem.width and not history.waiting
+        takes_some = not self._why_not_late and self.answer is None
+        if not (history.rewarded and all_have_acted and takes_some):
+            return self._state
+        turns = self._encoder.rows(history.open_turns())
+        return self._programs.observe_late(jax.tree.map(jnp.copy, self._state), turns)[0]
+
     def _ends_round(self, turn: Turn) -> bool:
         """Tell whether a turn must first end a round that still lacks rewards."""
         return turn.opens_round and bool(self.history.unrewarded) and self.answer is None
@@ -298,8 +308,8 @@ class Run:
 
     def _no_arm(self, turn: Turn) -> ValueError:
         return ValueError(
-            f"{self._name} chose no available arm in round {turn.round}: a "
-            "number was not finite; rescale the features or raise the ridge (lambda)"
+            f"{self._name} chose no available arm in round {turn.round}: a number was not "
+            "finite; rescale the features or raise the ridge (lambda)"
         )
 
     def _info(self, features: np.ndarray, given: dict[str, Any] | None) -> dict:

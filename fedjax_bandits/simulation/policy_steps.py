@@ -94,7 +94,7 @@ def choose(algorithm: Algorithm, world: World, packed: Packed, turns: Rows) -> A
 def observe_late(
     algorithm: Algorithm, world: World, packed: Packed, turns: Rows
 ) -> tuple[Packed, Array]:
-    """Teach one of the agents that act at once. Say whether it now calls for an exchange."""
+    """Teach some of the agents that act at once. Say whether any now calls for an exchange."""
     state, _, due = _observe_some(algorithm, world, unpack(packed), turns)
     return pack(state), due
 

@@ -68,6 +68,7 @@ def test_a_copy_takes_the_rewards_that_were_open_at_the_save_and_no_later_ones(t
     policy = fb.Policy(Reporter(), **SIZES)
     late, never, done, early = (policy.decide(agent, SETS[0]) for agent in (0, 1, 1, 0))
     policy.observe(done, 0.125)
+    assert np.asarray(policy.state.agents).tolist() == [0, 0.125]  # though its round is open
     policy.observe(early, 0.125)
     held = policy.decide(0, SETS[0])
     policy.observe(held, 0.25)  # its round has not ended
