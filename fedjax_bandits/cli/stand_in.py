@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fedjax_bandits.results.runs import METRICS, higher_is_better, tracked_numbers
+from fedjax_bandits.results.stopping import PULLS, has_stops
 from fedjax_bandits.simulation.code_digests import settings_of
 from fedjax_bandits.simulation.result import result_of
 from fedjax_bandits.simulation.study import Study
@@ -28,4 +29,8 @@ def stand_in(study: Study, cost: Any = None) -> xr.Dataset:
             values = rising[::-1] if name in ("regret", "accepted", *losses) else rising
             values = values.variable.set_dims(dict(result[name].sizes))
             result[name] = result[name].copy(data=values.values)
+    if has_stops(result):  # all runs have stopped within their first pull, and are right
+        values = (rising if cost == PULLS else rising[::-1]) / len(rising)
+        result[PULLS] = values.broadcast_like(result["failed"].reset_coords(drop=True))
+        result["stopped"] = result["correct"] = result[PULLS].notnull()
     return result

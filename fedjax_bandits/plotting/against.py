@@ -16,6 +16,7 @@ from fedjax_bandits.plotting.drawing import (
     is_wide,
     use_log_scale,
 )
+from fedjax_bandits.plotting.stopping import draw_lower_bounds
 from fedjax_bandits.plotting.styles import reserve_styles
 from fedjax_bandits.results.runs import estimate, families, members_of
 from fedjax_bandits.results.swept import Setting, lines_along
@@ -62,6 +63,7 @@ def draw_against(pen: Pen, runs: xr.Dataset, setting: Setting) -> None:
         else:
             pen.ax.plot(along[order], mean[order], label=text, **style)
             pen.bars(along, mean, spread, None, style["color"])
+            draw_lower_bounds(pen, along, final.sel(selection), style["color"])
 
 
 def _best_lines(

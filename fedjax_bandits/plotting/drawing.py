@@ -21,9 +21,16 @@ from fedjax_bandits.results.runs import COSTS, METRICS, estimate, families
 MOST_LINES, MOST_POINTS = 10, 20
 _WIDE_RANGE = 20  # values that differ by this factor get a logarithmic axis
 _DASHES = ("-", "--", ":", "-.")
+_COUNTED = {
+    "failed": "failed",
+    "has_gaps": "left out as NaN",
+    "is_cut_off": "not stopped",
+    "is_wrong": "wrong",
+}
 _WORDS = {
     "accepted": "accepted rows",
     "reward_per_accepted": "reward per accepted row",
+    "stopping_pulls": "pulls to stop",
     "agent_regret": "an agent's regret",
     "agent_pulls": "an agent's pulls",
     "agent_messages": "messages sent by an agent",
@@ -95,8 +102,8 @@ def drawn(runs: xr.Dataset) -> xr.Dataset:
 
 def left_out(runs: xr.Dataset) -> str:
     """Return what follows a label if its mean lacks some runs."""
-    total, causes = int(runs["exists"].sum()), {"failed": "failed", "has_gaps": "left out as NaN"}
-    counts = {cause: int(runs[name].sum()) for name, cause in causes.items()}
+    total = int(runs["exists"].sum())
+    counts = {cause: int(runs[name].sum()) for name, cause in _COUNTED.items() if name in runs}
     notes = [f"{count} of {total} runs {cause}" for cause, count in counts.items() if count]
     return f" ({', '.join(notes)})" if notes else ""
 

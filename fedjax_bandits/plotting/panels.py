@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from fedjax_bandits.plotting import drawing, inside
+from fedjax_bandits.plotting import drawing, inside, stopping
 from fedjax_bandits.plotting.against import draw_against
 from fedjax_bandits.plotting.curves import draw_curves
 from fedjax_bandits.plotting.drawing import Pen
@@ -28,6 +28,7 @@ from fedjax_bandits.results.runs import (
     metrics_of,
     problems,
 )
+from fedjax_bandits.results.stopping import PULLS
 from fedjax_bandits.results.swept import Setting
 from fedjax_bandits.storage.names import CURVE, ON_FRONT
 
@@ -58,7 +59,9 @@ def panels_of(
                 for one in each
             ]
             runs = xr.concat(each, problem[across].reset_coords(drop=True), data_vars="all")
-        if runs["value"].ndim == runs["regret"].ndim and y != "arms":
+        if stopping.is_distribution(problem, y, x):
+            yield Panel([*place], functools.partial(stopping.draw_share_stopped, runs))
+        elif runs["value"].ndim == runs["regret"].ndim and y != "arms":
             yield Panel([*place], functools.partial(_draw_means, runs, y, x, setting, per, log))
         else:
             for label in families(runs):
@@ -72,7 +75,7 @@ def _runs(problem: xr.Dataset, y: str, x: str, per: str | None) -> xr.Dataset:
 
     `loss` ranks the runs of a large sweep: by `y`, or by the headline metric if `y` is a cost.
     """
-    costs = [x] if x in problem.data_vars else []
+    costs = [x] if x in (*problem.data_vars, *metrics_of(problem)) else []
     runs = curves(problem, also=[y, *costs])
     sample = sample_of(runs, y)
     if "agent" in sample.dims and runs[y].notnull().any():  # larger problems have padded it
@@ -95,10 +98,11 @@ def _runs(problem: xr.Dataset, y: str, x: str, per: str | None) -> xr.Dataset:
     judged = headline(runs) if y in COSTS else y
     loss = (sample["value"] if judged == y else runs[judged]).isel(round=-1, drop=True)
     kept = runs[list(dict.fromkeys([*METRICS, "pulls", *costs, "failed", "exists", "settings"]))]
-    return kept.assign(sample.data_vars).assign(
+    kept = kept.assign(sample.data_vars).assign(
         loss=-loss if higher_is_better(problem, judged) else loss,
         has_gaps=has_gaps & runs["exists"] & ~runs["failed"],
     )
+    return kept.assign(stopping.marks_of(runs, x, y, per))
 
 
 def _has_gaps(values: xr.DataArray) -> xr.DataArray:
@@ -122,10 +126,11 @@ def _draw_means(
     else:
         (draw_curves if x in TIMES else draw_trade_off)(pen, runs, x)
     draw_references(pen, pen.ax.get_lines()[earlier:], x)
-    final = estimate(runs["value"].isel(round=-1)).mean.values
+    values = runs["value"].fillna(runs["at_least"]) if "at_least" in runs else runs["value"]
+    final = estimate(values.isel(round=-1)).mean.values
     if log is None:
         is_average_regret = y == "regret" and per in ("round", "pull")
-        log = is_average_regret or (y in COSTS and drawing.is_wide(final))
+        log = is_average_regret or (y in (*COSTS, PULLS) and drawing.is_wide(final))
     _finish(pen, runs, x, y, drawing.axis_text(y, runs, per, "cumulative"), final if log else None)
 
 

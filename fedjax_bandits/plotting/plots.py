@@ -17,6 +17,7 @@ from fedjax_bandits.plotting.drawing import Pen
 from fedjax_bandits.plotting.figure import with_safe_fonts
 from fedjax_bandits.plotting.panels import TIMES, Panel, panels_of
 from fedjax_bandits.plotting.references import Bound, list_slopes, named_bounds
+from fedjax_bandits.plotting.stopping import is_distribution
 from fedjax_bandits.plotting.styles import (
     Choices,
     add_legend,
@@ -34,7 +35,9 @@ from fedjax_bandits.results.runs import (
     tracked_numbers,
     warn_of_unknown_errors,
 )
+from fedjax_bandits.results.stopping import STOP_METRICS, has_stops
 from fedjax_bandits.results.swept import Setting, swept_settings
+from fedjax_bandits.storage.dataset import NOT_STOPPED
 from fedjax_bandits.storage.names import RATIO, VARIABLES
 
 _LOG_AXES = ("x", "y", "xy")
@@ -68,6 +71,11 @@ def plot(
     A large sweep or a random search is drawn faintly. Over it goes one line: its Pareto front if
     `x` is a cost, and otherwise its best entry. The seeds that are drawn also choose that line,
     which flatters it, so for a paper draw the result of `front` or `best` with `tune`.
+
+    If runs may stop, `y` is `"stopping_pulls"` by default, and may also be `"stopped"`, `"correct"`
+    or `"error_rate"`. Over time, `"stopping_pulls"` is drawn as the share of runs that have stopped
+    by each pull. Against a cost or a setting it is drawn as a mean. An entry with a run that has
+    not stopped has no mean, and is an arrow that starts at the least that its mean can be.
 
     Args:
         result: What `simulate`, `load`, `best` or `front` returned, or a selection from it. For a
@@ -108,10 +116,11 @@ def plot(
     """
     problems(result)
     x, y = default_axes(result, x, y)
-    measured = (*TIMES, *COSTS, *tracked_numbers(result))
+    measured = (*TIMES, *COSTS, *tracked_numbers(result), *STOP_METRICS * has_stops(result))
     settings = {k: v for k, v in swept_settings(result).items() if k not in measured}
     validation.one_of("x", x, (*measured, *settings))
-    tracked = [str(name) for name in result.data_vars if name not in VARIABLES]
+    built_in = (*VARIABLES, *[*NOT_STOPPED] * has_stops(result))
+    tracked = [str(name) for name in result.data_vars if name not in built_in]
     if y in ("agent_regret", "agent_pulls", "estimate_error", *inside.MAPS) and y not in tracked:
         raise ValueError(f"result does not hold {y}: simulate with track=[{y!r}]")
     shown = headline(result) if y is None else y
@@ -135,13 +144,19 @@ def plot(
     bounds = named_bounds(bound)
     if (log_x or log_y or fit or bounds) and shown in inside.MAPS and not per and x in TIMES:
         raise ValueError(f"{shown} is drawn as a map, which takes no log, fit or bound")
+    if (is_share := is_distribution(result, shown, x)) and (per or log_y or fit or bounds):
+        raise ValueError(
+            "the share of runs that have stopped takes no per, logarithmic y, fit or bound; for "
+            "the mean stopping_pulls, give a cost or a swept setting as x"
+        )
     given = Choices(colors or {}, markers or {}, labels or {}, math, width)
     choices = choices_like(like, given)
     warn_of_stray_keys(given, [*_names(result, settings), *bounds, x, shown, "messages"])
     if error is not None and shown in (RATIO, "reward", "accepted"):
         warn_of_unknown_errors(result)
 
-    metrics = [shown, "messages"] if not (y or ax or fit or bounds) and x in TIMES else [shown]
+    is_alone = y or ax or fit or bounds or is_share or x not in TIMES
+    metrics = [shown] if is_alone else [shown, "messages"]
     rows = [list(panels_of(result, metric, x, settings.get(x), per, log_y)) for metric in metrics]
     if fit and rows[0][0].is_of_one_algorithm:
         raise ValueError(f"fit needs one line an algorithm, but {shown} has many: select one first")

@@ -14,6 +14,7 @@ from fedjax_bandits.plotting.drawing import (
     is_wide,
     use_log_scale,
 )
+from fedjax_bandits.plotting.stopping import draw_lower_bounds
 from fedjax_bandits.plotting.styles import reserve_styles
 from fedjax_bandits.results.fronts import pareto
 from fedjax_bandits.results.lines import Line, clouds, front_families, sweep_lines
@@ -49,6 +50,7 @@ def draw_trade_off(pen: Pen, runs: xr.Dataset, x: str) -> None:
         order = np.argsort(cost)
         pen.ax.plot(cost[order], mean[order], label=text, **style)
         pen.bars(cost, mean, spread, cost_spread, style["color"])
+        draw_lower_bounds(pen, cost, points, style["color"])
     if is_wide(costs := estimate(final[x]).mean.values) or pen.log_x:
         use_log_scale(pen.ax, "x", costs)
 
