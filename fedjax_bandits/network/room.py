@@ -1,6 +1,5 @@
 """Sizing buffers from the links' delays, before those are traced."""
 
-import copy
 import math
 from typing import Any
 
@@ -9,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedjax_bandits._jax import random
-from fedjax_bandits.components import normalise
 from fedjax_bandits.interfaces import Algorithm, Link, Problem
+from fedjax_bandits.interfaces.left_out import with_changes
 from fedjax_bandits.interfaces.link import WAYS
 from fedjax_bandits.interfaces.messages import without_shortcuts
+from fedjax_bandits.interfaces.wrapper import innermost_problem
 from fedjax_bandits.links.chains import Chain
 from fedjax_bandits.links.outages import Delayed
 from fedjax_bandits.network.capacity import buffers_in, bytes_in, kinds_sent, usual_places
-from fedjax_bandits.network.networked import Networked
+from fedjax_bandits.network.networked import Networked, links_of
 
 # Every pull sends its reward, but few algorithms send all the messages that they could, and each
 # message pays for every place. So their buffers stop growing here.
@@ -30,19 +30,23 @@ def with_room(algorithms: dict[str, Algorithm], problem: Problem) -> dict[str, A
     """
     groups: dict[Any, dict[str, Networked]] = {}
     for label, algorithm in algorithms.items():
-        if isinstance(algorithm, Networked) and algorithm.buffer is None:
+        if (links := links_of(algorithm)) and links.buffer is None:
             leaves, structure = jax.tree.flatten(algorithm)
-            groups.setdefault((structure, *map(np.shape, leaves)), {})[label] = algorithm
+            groups.setdefault((structure, *map(np.shape, leaves)), {})[label] = links
     sized = dict(algorithms)
     for group in groups.values():
-        room = {
-            direction: max(_places(algorithm, problem, direction) for algorithm in group.values())
-            for direction in WAYS
-        }
-        for label, algorithm in group.items():
-            sized[label] = copy.copy(algorithm)
-            normalise(sized[label], _room=tuple(item for item in room.items() if item[1]))
+        inner = innermost_problem(algorithms[next(iter(group))], problem)
+        room = {way: max(_places(links, inner, way) for links in group.values()) for way in WAYS}
+        places = tuple(item for item in room.items() if item[1])
+        sized |= {label: with_places(algorithms[label], places) for label in group}
     return sized
+
+
+def with_places(algorithm: Algorithm, places: tuple[tuple[str, int], ...]) -> Algorithm:
+    """Set the places in the buffers of the algorithm's links, by direction."""
+    return with_changes(
+        algorithm, lambda part: {"_room": places} if isinstance(part, Networked) else {}
+    )
 
 
 def _places(networked: Networked, problem: Problem, direction: str) -> int:

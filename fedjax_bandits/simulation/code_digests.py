@@ -19,7 +19,7 @@ from fedjax_bandits.engine.segments import segment_capacity
 from fedjax_bandits.engine.stretches import stretch_turns
 from fedjax_bandits.engine.world import in_working_precision
 from fedjax_bandits.interfaces import Algorithm
-from fedjax_bandits.network.networked import Networked
+from fedjax_bandits.network.room import with_places
 from fedjax_bandits.simulation import samples
 from fedjax_bandits.simulation.job import Job
 from fedjax_bandits.simulation.tracking import MESSAGES
@@ -68,8 +68,7 @@ def _with_digests(settings: dict[str, Any], job: Job) -> dict[str, Any]:
 def _of_algorithm(job: Job, algorithm: Algorithm) -> Digests:
     """Digest its steps. Each tracked variable has its own digest, since a result may drop it."""
     setting, digests = job.setting, {}
-    if isinstance(algorithm, Networked):  # the size of its buffers follows the job's longest delay
-        algorithm = dataclasses.replace(algorithm)
+    algorithm = with_places(algorithm, ())  # its buffers follow the job's longest delay
     if not is_built_in(algorithm):
         play = functools.partial(samples.sample_segment, rounds=job.rounds)
         untracked = setting._replace(counting=dataclasses.replace(setting.counting, by_agent=False))

@@ -186,7 +186,7 @@ class Plan:
     def _compiler_options(self) -> dict[str, Any]:
         if not self.context.devices.on_cpu:
             return {}
-        dim = self.context.job.problem.dim
+        dim = self.algorithm._matrix_size(self.context.job.problem)
         if self.batch_size is not None or dim > _FUSED_DIM or is_debugging():
             return fusing.QUICK_OPTIONS if fusing.SUPPORTED else {}
         if not fusing.SUPPORTED:

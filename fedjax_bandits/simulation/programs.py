@@ -24,7 +24,7 @@ from fedjax_bandits.engine.stretches import draw_for_stretches, play_stretches
 from fedjax_bandits.engine.turns import Played, first_state, prepared, warnings_of
 from fedjax_bandits.engine.world import Counting, Seeded, World, draw_seeded, make_world
 from fedjax_bandits.interfaces import Arrivals, Draw, Environment, Metric
-from fedjax_bandits.network.networked import Networked
+from fedjax_bandits.network.networked import has_links
 from fedjax_bandits.simulation.devices import BY_RUN, SHARED
 
 
@@ -110,9 +110,7 @@ def play(
     inputs = (algorithm, world._replace(drawn=drawn), segment, slots, state)
     play_segment = functools.partial(way, *inputs)
     # Joining a network's many loops into one function takes longer to compile than it saves.
-    state, played = (
-        play_segment() if isinstance(algorithm, Networked) else fusing.fused(play_segment)
-    )
+    state, played = play_segment() if has_links(algorithm) else fusing.fused(play_segment)
     warnings = warnings_of(algorithm, world.problem, state, played)
     return state, played, Extras(counters_per_pull(algorithm, world.problem), warnings)
 
