@@ -9,7 +9,7 @@ NAMES = [
     for name in fb.__all__
     if isinstance(getattr(fb, name), type)
     and issubclass(getattr(fb, name), fb.Algorithm)
-    and name not in ("Algorithm", "Federated", "Fourier", "Networked", "Peer")
+    and name not in ("Algorithm", "Federated", "Networked", "Peer")
 ]
 
 

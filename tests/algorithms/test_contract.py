@@ -23,7 +23,10 @@ from fedjax_bandits.envs.pool import PoolInstance
 from tests._jax.forms import forms_for
 from tests.built_in import NAMES, never_edited
 
-REQUIRED = {"AsyncLinUCBAM": {"shared_dim": 2}}
+REQUIRED = {
+    "Fourier": {"algorithm": fb.FedLinUCB(), "features": 6},
+    "AsyncLinUCBAM": {"shared_dim": 2},
+}
 ROUNDS, AGENTS = 200, 3
 
 FIXED_SET = fb.envs.Pool(dim=8, arms=5, sets=1)
@@ -92,7 +95,7 @@ def keys():
 @pytest.mark.parametrize("name", NAMES)
 def test_stable_types_masks_and_agreement_under_jit_and_vmap(name):
     # These two make the checker fit its problem to the algorithm.
-    sized = {"AsyncLinUCBAM": {"shared_dim": 5}, "DecBELUCB": {"graph": 1 - np.eye(5)}}
+    sized = REQUIRED | {"AsyncLinUCBAM": {"shared_dim": 5}, "DecBELUCB": {"graph": 1 - np.eye(5)}}
     assert fb.check_algorithm(getattr(fb, name)(**sized.get(name, {}))) is None
 
 
