@@ -34,7 +34,8 @@ def draw_against(pen: Pen, runs: xr.Dataset, setting: Setting) -> None:
     one_problem = runs.isel({setting.axis: 0}) if setting.is_of_problems else runs
     places, final = _places(pen, setting.values), runs.isel(round=-1)
     family_of = families(one_problem)
-    every, lines, large = lines_along(setting, family_of), {}, {}
+    every, large = lines_along(setting, family_of), {}
+    lines: dict[str, tuple[str, dict[str, Any]]] = {}
     for family, labels in members_of(family_of).items():
         own = {name: line for name, line in every.items() if line[0] == family}
         if min(len(own), len(labels)) > MOST_LINES:

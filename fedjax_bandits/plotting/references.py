@@ -61,8 +61,8 @@ def _draw_fits(pen: Pen, lines: list[Line2D], x: str) -> None:
         along = np.asarray(line.get_xdata(), float)
         if np.isfinite(slope):
             along = np.geomspace(np.nanmin(along), np.nanmax(along))
-            look = {"color": line.get_color(), "linewidth": 1, "linestyle": ":", "zorder": 3}
-            pen.ax.plot(along, np.exp(intercept) * along**slope, **look)
+            fitted = np.exp(intercept) * along**slope
+            pen.ax.plot(along, fitted, ":", color=line.get_color(), linewidth=1, zorder=3)
         if len(along) > 1:
             text = f"{slope:z.2f}" if np.isfinite(slope) else "undefined"
             line.set_label(f"{line.get_label()}{_SLOPE}{text}")

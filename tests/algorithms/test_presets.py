@@ -132,6 +132,10 @@ def test_an_environments_preset_follows_the_run_and_a_swept_dimension():
         assert env_for_run(env, THREE, 500).gap == 0.0695 * math.sqrt(dim / 500)
 
 
+def test_an_environments_preset_may_count_the_pulls_of_all_agents():
+    assert env_for_run(fb.envs.Hypercube.paper(dim=2), THREE, 100).magnitude == math.sqrt(3 / 300)
+
+
 @pytest.mark.slow
 def test_presets_follow_a_swept_problem():
     entries = {"paper": fb.FedLinUCB.paper(), "tuned": fb.FedLinUCB(0.25, beta=1)}

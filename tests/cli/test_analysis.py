@@ -10,6 +10,7 @@ from scipy import stats
 
 import fedjax_bandits as fb
 from fedjax_bandits.cli import folder
+from fedjax_bandits.cli.bounds import read_bounds
 from fedjax_bandits.cli.experiment_file import read_experiment
 from tests.cli.calling import PROBLEM, call, refusal
 from tests.results.by_hand import make_result, swept_result  # noqa: F401
@@ -135,6 +136,13 @@ def test_a_file_tunes_as_the_library_does_and_keeps_its_runs_if_the_budget_is_to
 def test_a_mistake_is_found_as_the_file_is_read(old, new, message):
     with pytest.raises(ValueError, match=rf"(?s)s\.toml.*{message}"):
         read((PROBLEM + SEARCH + ANALYSIS).replace(old, new))
+
+
+def test_a_bound_runs_along_the_argument_that_is_left_out_or_is_named_like_x():
+    sizes = {"type": "fedlinucb_messages", "pulls": 6, "dim": 2}
+    tables = [sizes | {"label": "by agents"}, sizes | {"agents": 3}]
+    by_agents, by_alpha = read_bounds("bound", tables, "alpha").values()
+    assert (by_agents(4), by_alpha(0.5)) == (2 * (4 + 1) * 5, 2 * (3 + 2) * 5)  # 1 + 2 log2(4) is 5
 
 
 def test_the_commands_tune_and_draw_a_saved_result(swept_result, figures):  # noqa: F811

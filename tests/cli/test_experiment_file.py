@@ -99,6 +99,19 @@ def test_a_bad_link_is_named(read, line, cause):
         read(f"{SETTING}[algorithms.FedLinUCB]\n{line}\n")
 
 
+def test_a_wrapper_takes_a_nested_algorithm_whose_preset_gets_the_inner_sizes(read):
+    text = (
+        with_env('type = "Nonlinear"\ndim = 2\narms = 3\nnoise_std = 0.3')
+        + """
+[algorithms.Fourier]
+features = 16
+algorithm = { type = "FedLinUCB.paper", theta_norm = 1 }
+"""
+    )
+    told = fb.FedLinUCB.paper(agents=2, dim=16, rounds=4, noise_std=0.3, theta_norm=1)
+    assert read(text).algorithms["Fourier"].algorithm.beta == pytest.approx(told.beta)
+
+
 def test_top_level_keys_and_overrides(read):
     text = (
         'record = [10]\ndtype = "float32"' + SETTING.replace("seeds = 2", "seeds = [7, 3]") + OFUL
