@@ -101,11 +101,11 @@ def test_a_bad_link_is_named(read, line, cause):
 
 def test_a_wrapper_takes_a_nested_algorithm_whose_preset_gets_the_inner_sizes(read):
     text = (
-        with_env('type = "Nonlinear"\ndim = 2\narms = 3\nnoise_std = 0.3')
+        with_env('type = "Nonlinear"\nenv = { type = "UniformBox", dim = 2, arms = 3 }')
         + """
 [algorithms.Fourier]
 features = 16
-algorithm = { type = "FedLinUCB.paper", theta_norm = 1 }
+algorithm = { type = "FedLinUCB.paper", noise_std = 0.3, theta_norm = 1 }
 """
     )
     told = fb.FedLinUCB.paper(agents=2, dim=16, rounds=4, noise_std=0.3, theta_norm=1)
