@@ -41,7 +41,7 @@ def _bit_budget(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
             family = f"DisBE-LUCB, {count} batches"
             algorithms |= fb.sweep(fb.DisBELUCB(batches=count), family, resolution=_RESOLUTIONS)
     arrivals = fb.arrivals.Everyone(_PAIR_AGENTS)
-    result = simulate("", algorithms, envs, arrivals, rounds=rounds, seeds=seeds)
+    result = simulate("", algorithms, envs, arrivals, rounds=rounds, seeds=seeds, record=1)
 
     summary = fb.summary(result)
     table = (summary[["regret", "regret_se"]] / _PAIR_AGENTS).add_suffix("_per_agent")
@@ -77,7 +77,7 @@ def _message_budget(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     }
     envs = fb.sweep(paper, magnitude=magnitudes)
     in_turn = fb.arrivals.Cycle(np.arange(_CUBE_AGENTS), _CUBE_AGENTS)
-    result = simulate("", algorithms, envs, in_turn, rounds=rounds, seeds=seeds)
+    result = simulate("", algorithms, envs, in_turn, rounds=rounds, seeds=seeds, record=1)
 
     summary = fb.summary(result)[["messages", "regret", "regret_se"]]
     worst = summary["regret"].groupby("algorithm", sort=False).idxmax()
