@@ -4,6 +4,7 @@ Agents stand on a circle, and each is linked to those at some distances from it.
 the spectral gap with the same number of edges, and more links widen it with more edges.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _AGENTS, _DIM = 48, 4
 _SERVER = "DisBE-LUCB, with a server"
-_DISTANCES = {
+_DISTANCES: dict[str, dict[str, Sequence[int]]] = {
     "More neighbours, from a ring to all": {
         f"Distances 1 to {last}": range(1, last + 1) for last in (1, 2, 4, 8, 16, _AGENTS // 2)
     },
