@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax import control, random
-from fedjax_bandits._jax.linalg import inner
+from fedjax_bandits._jax.linalg import inner, matmul
 from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.algorithms.batched import plans, settings
 from fedjax_bandits.algorithms.batched.distributions import as_believed
@@ -420,7 +420,7 @@ def _after_gossip(agent: Agent, algorithm: PlannedLinUCB, problem: Problem, roun
 
 def _with_pulls(agent: Agent, rounds: Array, features: Array, rewards: Array) -> Agent:
     data = agent.data
-    added = jnp.sum(features[:, :, None] * features[:, None, :], axis=0) - data.rounded_off
+    added = matmul(features.T, features) - data.rounded_off
     gram = data.gram + added
     terms = features * (rewards - inner(features, agent.learner.estimate))[:, None]
     too_late = data.too_late + jnp.sum(terms, axis=0, where=(rounds > agent.end)[:, None])

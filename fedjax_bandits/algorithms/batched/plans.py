@@ -126,14 +126,14 @@ def stage_gram(
 ) -> Callable[[Stage], Array]:
     """Return the function from a stage to E[a a']: exactly, or over `samples` drawn sets."""
 
-    def played(stage: Stage, features: Array, available: ArrayLike = True) -> Array:
-        return jax.nn.one_hot(stage.arm(features, available), problem.arms)
-
     if (pool := problem.pool) is None:
         return lambda stage: distributions.sampled_gram(
-            problem, key, samples, lambda sets: played(stage, sets)
+            problem, key, samples, lambda sets: jax.nn.one_hot(stage.arm(sets, True), problem.arms)
         )
     shares = distributions.shares_of(pool, key, samples)
-    return lambda stage: kernels.design_gram(
-        pool.features, shares[:, None] * played(stage, pool.features, pool.available)
-    )
+
+    def gram(stage: Stage) -> Array:
+        played = jax.vmap(take)(pool.features, stage.arm(pool.features, pool.available))
+        return kernels.design_gram(played, shares)
+
+    return gram
