@@ -30,14 +30,16 @@ def _pool(dim: int) -> fb.Environment:
 
 def _figure_1(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     def run(agents: int, dim: int) -> "Dataset":
+        radius = fb.SelfNormalized(_NOISE_STD, _DELTA)
         algorithms: dict[str, fb.Algorithm] = {
             "DisBE-LUCB": fb.DisBELUCB(),
-            "DisLinUCB": fb.DisLinUCB(beta=fb.SelfNormalized(_NOISE_STD, _DELTA)),
+            "DisLinUCB": fb.DisLinUCB(beta=radius),
         }
         if dim == _DIM and agents in _CURVE_AGENTS:
             algorithms["DisBE-LUCB, paper's constants"] = fb.DisBELUCB.paper(
                 agents=agents, dim=dim, arms=_ARMS, rounds=rounds, delta=_DELTA
             )
+            algorithms["Silent agents"] = fb.DisLinUCB(threshold=math.inf, beta=radius)
         name, arrivals = f"N{agents}-d{dim}", fb.arrivals.Everyone(agents)
         record = sorted({round(rounds ** (step / 100)) for step in range(101)})
         return simulate(
