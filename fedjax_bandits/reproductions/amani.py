@@ -125,7 +125,7 @@ def _lower_bound(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
         _draw_against(panel, table.loc[gap], "regret_per_agent", "se", title)
         panel.axhline(rounds * env.gap / 2, color="grey", linestyle=":", label="Uniform play")
         panel.set(xscale="log", ylim=(0, None), ylabel="Regret per agent")
-    bound = math.sqrt(_DIM * rounds) / 1250
+    bound = fb.bounds.regret_with_few_bits(0, agents=1, dim=_DIM, rounds=rounds)
     panels[0].axhline(bound, color="black", linestyle="--", label="Bound under dN/64 bits")
     legend_below(figure, columns=3)
     named = {f"{gap}-N{agents}": result for (gap, agents), result in results.items()}

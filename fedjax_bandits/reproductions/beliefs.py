@@ -57,7 +57,10 @@ def _study(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
 
     figure, [[panel]] = new_panels(1, 1)
     labels = {"error": "Relative error of the Gram matrix"}
-    fb.plot(result, x="error", per="agent", log=True, labels=labels, legend=False, ax=panel)
+    # The mean of the runs that happened not to diverge would flatter an entry.
+    sound = result.sel(algorithm=~result["failed"].any("seed"))
+    fb.plot(sound, x="error", per="agent", log=True, labels=labels, legend=False, ax=panel)
+    panel.axvline(0.5, color="grey", linestyle=":", label="Newton's limit, 1/2")
     legend_below(figure, columns=2)
     return Outputs({"": result}, {"": figure}, {"final": final_per_agent(result, _AGENTS)})
 

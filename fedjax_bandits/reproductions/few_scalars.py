@@ -117,7 +117,14 @@ def final_per_agent(result: "Dataset", agents: int) -> "DataFrame":
 def _draw(fronts: dict[str, "Dataset"]) -> "Figure":
     figure, panels = new_panels(2, 3)
     for panel, (name, front) in zip(panels.flat, fronts.items(), strict=False):
-        fb.plot(front, per="agent", log="xy", legend=False, ax=panel)
+        problem, is_silent = _PROBLEMS[name], front["family"] == _SILENT
+        sending = front.sel(algorithm=~is_silent)
+        fb.plot(sending, per="agent", log="xy", legend=False, ax=panel)
+        # Silent agents send nothing, which a log axis cannot show.
+        silent = fb.summary(front.sel(algorithm=is_silent))["regret"].item() / problem.agents
+        panel.axhline(silent, color="grey", linestyle=":", label=_SILENT)
+        panel.set(xlabel="Scalars sent, up and down", ylabel="Regret per agent")
+        panel.set_title(problem.title, fontsize="medium")
     legend_below(figure)
     return figure
 

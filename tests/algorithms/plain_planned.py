@@ -66,7 +66,7 @@ def replay(world, arms, algorithm, exchange=newton, *, gossip_rounds=1, delay=0)
     def renew(start, stop):
         for i, matrix in enumerate(matrices(start)):
             logs = slogdet(matrix / ridge)[1] + 2 * math.log(1 / algorithm.delta)
-            beta = algorithm.noise_std * logs**0.5 + ridge**0.5 * algorithm.theta_norm
+            beta = algorithm.noise_std * logs**0.5 + ridge**0.5 * (algorithm.theta_norm or 1)
             known = world.sets, world.available, chances, thetas[i]
             tables[start:, i] = plan(*known, matrix, beta, agents * (stop - start))
 
@@ -77,6 +77,10 @@ def replay(world, arms, algorithm, exchange=newton, *, gossip_rounds=1, delay=0)
         grams = np.einsum("tid,tie->ide", played[:end], played[:end])
         sums = np.einsum("tid,ti->id", played[:end], rewards[:end])
         gradients = sums - np.einsum("ide,ie->id", grams, thetas)
-        thetas = exchange(thetas, matrices(end), gradients, ridge)
+        pooled = exchange(thetas, matrices(end), gradients, ridge)
+        if delay and end == ends[0]:  # later answers rest on as many pulls as an agent's own
+            thetas = solve(ridge * np.eye(dim) + grams, sums[..., None])[..., 0]
+            renew(start, stop)
+        thetas = pooled
         renew(start + delay, stop)
     return thetas, np.take_along_axis(tables, world.met[..., None, None], 2)[:, :, 0]

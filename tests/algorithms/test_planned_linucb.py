@@ -91,10 +91,13 @@ def test_the_plan_worked_by_hand():
 @pytest.mark.parametrize(
     ("seed", "settings"),
     [
-        (0, {}),
-        (1, {"growth": 1.5, "ridge": 0.2}),
+        (0, {"theta_norm": 1}),
+        (1, {"growth": 1.5, "ridge": 0.2, "theta_norm": 0.5}),
         (2, {"growth": 9, "delta": 0.3, "theta_norm": 2}),
-        (3, {"growth": 600, "ridge": 5}),  # the second batch would end with the run
+        (
+            3,
+            {"growth": 600, "ridge": 5, "theta_norm": 1},
+        ),  # the second batch would end with the run
     ],
 )
 def test_it_follows_numpy(seed, settings):
@@ -103,6 +106,8 @@ def test_it_follows_numpy(seed, settings):
     ends = plain.batch_ends(AGENTS, DIM, ROUNDS, algorithm.growth)
     assert exchange_rounds(run) == ends
     assert run.scalars[-1].tolist() == [len(ends) * AGENTS * DIM] * 2 + [0]
+    sizes = {"agents": AGENTS, "dim": DIM, "growth": algorithm.growth}
+    assert run.scalars[-1].sum() == fb.bounds.planned_linucb_scalars(ROUNDS, **sizes)
 
 
 def test_an_infinite_growth_or_a_growth_of_1_sends_once_or_in_every_round():
@@ -185,9 +190,9 @@ def linked(algorithm, up=0, down=0, delay=0):
     return fb.Networked(algorithm, up=fb.links.Lossy(up), down=late)
 
 
-def ridge_fit(world, arms, rounds):
-    played = world.sets[world.met, arms][:rounds].reshape(-1, DIM)
-    rewards = played @ world.theta + world.noise[:rounds].ravel()
+def ridge_fit(world, arms, rounds, agents=slice(None)):
+    played = world.sets[world.met, arms][:rounds, agents].reshape(-1, DIM)
+    rewards = played @ world.theta + world.noise[:rounds, agents].ravel()
     return np.linalg.solve(np.eye(DIM) + played.T @ played, played.T @ rewards)
 
 
@@ -197,7 +202,8 @@ def test_a_late_answer_plans_the_rest_of_its_batch(delay):
     algorithm, world = fb.PlannedLinUCB(0.3), scripted(0)
     run = play(linked(algorithm, delay=delay), world)
     # An answer that is 2 rounds late comes as the second round opens, so one round has passed.
-    assert_follows_numpy(run, world, algorithm, delay=max(0, delay - 1))
+    exchange = plain.gossiped(lambda rows: np.broadcast_to(rows.mean(axis=0), rows.shape))
+    assert_follows_numpy(run, world, algorithm, exchange, delay=max(0, delay - 1))
 
 
 @pytest.mark.slow
@@ -209,6 +215,14 @@ def test_agents_that_miss_messages_still_reach_the_fit_of_all_pulls(faults):
         errors = learner_of(run).estimate - ridge_fit(world, np.asarray(run.arms), 450)
         assert run.state.network.lost.sum() > 0
         assert np.linalg.norm(errors, axis=1).max() < 0.03
+
+
+@pytest.mark.slow
+def test_agents_that_hear_nothing_fit_their_own_pulls():
+    world = scripted(0)
+    run = play(linked(fb.PlannedLinUCB(0.3), up=1), world)
+    fits = [ridge_fit(world, np.asarray(run.arms), 256, agent) for agent in range(AGENTS)]
+    np.testing.assert_allclose(learner_of(run).estimate, fits, atol=1e-9)
 
 
 def test_the_server_pools_reports_that_come_apart_and_drops_those_of_older_batches():
@@ -229,6 +243,14 @@ def test_the_server_pools_reports_that_come_apart_and_drops_those_of_older_batch
         server, answer, _ = algorithm.serve(problem, server, report, None)
         estimates.append(float(answer.reward_sum[0] / answer.batch))
     assert estimates == [6 / 2, 8 / 2, 12 / 3, 4 + 8 / 2, 4 + 8 / 2, 4 + 10 / 2]
+
+
+@pytest.mark.slow
+def test_the_default_radius_follows_rewards_of_3_to_5_stars():
+    env = fb.envs.Pool.from_arrays([np.eye(3)], [3, 4, 5])
+    default, five, one = (play(fb.PlannedLinUCB(theta_norm=x), env).arms for x in (None, 5, 1))
+    np.testing.assert_array_equal(default, five)
+    assert (default != one).any()
 
 
 @pytest.mark.parametrize(

@@ -13,17 +13,14 @@ from fedjax_bandits._jax.linalg import inner, matmul
 from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.algorithms.batched import plans, settings
 from fedjax_bandits.algorithms.batched.distributions import as_believed
-from fedjax_bandits.algorithms.batched.mixing import Mixing, mixing_of, static_graph
+from fedjax_bandits.algorithms.batched.mixing import static_graph
 from fedjax_bandits.algorithms.batched.plans import Grams, Plan, Stage
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Arrivals, Moment, Offer, Problem, Pull
-from fedjax_bandits.interfaces.left_out import Rewards, noise_for, noise_of
+from fedjax_bandits.interfaces.left_out import Rewards, noise_for, noise_of, or_one, scale_for
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.network.federated import Federated
-from fedjax_bandits.network.inbox import Inbox
-from fedjax_bandits.network.peer import Peer
 
-_GOSSIP_ACCURACY = 0.01
 _TRUE_SAMPLES = 1024  # the fewest sets that stand for the true distribution, if there is no pool
 _DIVERGED = (
     "failed, since its Newton steps diverged: the agents pulled some direction over twice as often "
@@ -90,9 +87,11 @@ class _ClassByGraph:
     """The simulator tells gossip from a server by the class, so `graph=` chooses the class."""
 
     def __new__(cls, *arguments: Any, **fields: Any) -> Any:
+        from fedjax_bandits.algorithms.batched.planned_gossip import PlannedLinUCB as Gossiping
+
         if cls is PlannedLinUCB and fields.get("graph") is not None:
-            return super().__new__(PlannedLinUCBOverGraph)
-        if cls is PlannedLinUCBOverGraph and fields.get("graph", "") is None:
+            return super().__new__(Gossiping)
+        if cls is Gossiping and fields.get("graph", "") is None:  # as in a sweep over graphs
             return PlannedLinUCB(*arguments, **fields)
         return super().__new__(cls)
 
@@ -123,14 +122,18 @@ class PlannedLinUCB(_ClassByGraph, Federated):
     breaks that, a step may move away from the ridge fit and end more than beta from it. The run
     then fails.
 
-    Over links, an agent plays its last policy until an answer comes, and then plans the rest of the
-    batch. The server takes the mean of the steps that it has heard, over at least N / 2 agents.
+    Over links, the server takes the mean of the steps that it has heard, over at least N / 2
+    agents. An agent plans the rest of a batch whenever an answer comes. Until then it keeps its
+    policy, or plans from its own ridge fit if that rests on more pulls than its last answer did.
 
     Args:
         noise_std: The noise of the rewards. By default it is the environment's.
         ridge: The regulariser.
         delta: The chance of failure in the radius beta.
-        theta_norm: A bound on the length of theta.
+        theta_norm: A bound on the length of theta. By default it is the environment's reward
+            scale, which is 1 if all means lie within [-1, 1]. Lambda also counts pulls that were
+            planned and never drawn, so a good arm can be given up untried. With a few fixed arms
+            that all pay well and little noise, give three times the default.
         growth: The ratio between the ends of two batches, 1 or more. A larger one sends less.
         graph: Replace the server by gossip on this graph, which is given as for `DecBELUCB`. From
             a batch's last round on, agents average theta plus their step in S rounds of Chebyshev
@@ -153,7 +156,7 @@ class PlannedLinUCB(_ClassByGraph, Federated):
     _: KW_ONLY
     ridge: float = 1.0
     delta: float = 0.01
-    theta_norm: float = 1.0
+    theta_norm: float | None = None
     growth: float = 4.0
     graph: Any = static(default=None, kw_only=True)
     gram_samples: int | None = static(default=None, kw_only=True)
@@ -196,8 +199,10 @@ class PlannedLinUCB(_ClassByGraph, Federated):
 
     def _radius(self, model: RidgeModel) -> Array:
         """Step 1."""
-        constants = {"ridge": self.ridge, "delta": self.delta, "theta_norm": self.theta_norm}
-        return kernels.self_normalized_radius(model.log_det, noise_std=noise_of(self), **constants)
+        sizes = {"noise_std": noise_of(self), "theta_norm": or_one(self.theta_norm)}
+        return kernels.self_normalized_radius(
+            model.log_det, ridge=self.ridge, delta=self.delta, **sizes
+        )
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         """Step 3."""
@@ -217,11 +222,21 @@ class PlannedLinUCB(_ClassByGraph, Federated):
 
     def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Any]:
         """Step 4. The server does not know the theta of an agent that missed its last answer."""
-        is_step = agent.exchange.batch == agent.exchange.reported
+        heard = agent.exchange
+        is_step = heard.batch == heard.reported
         value = self._step(problem, agent) + jnp.where(is_step, 0, agent.learner.estimate)
         report = Report(agent.end, is_step, agent.end.astype(float) * value)
-        agent = agent._replace(exchange=agent.exchange._replace(reported=agent.end))
-        return self._in_next_batch(problem, agent), report
+        agent = agent._replace(exchange=heard._replace(reported=agent.end))
+        agent = self._in_next_batch(problem, agent)
+
+        def learn_alone(agent: Agent) -> Agent:
+            data, estimate = agent.data, agent.learner.estimate
+            estimate += self._model(data.gram, data.gradient - self.ridge * estimate).estimate
+            return self._with_estimate(problem, agent, estimate, report.batch)
+
+        # The answer may be late or lost, and its own pulls may outnumber those behind its theta.
+        knows_more = not problem.reliable and report.batch > heard.batch * heard.agents
+        return control.provided(knows_more, learn_alone, agent), report
 
     def serve(
         self, problem: Problem, server: Server, reports: Report, now: Moment
@@ -283,20 +298,20 @@ class PlannedLinUCB(_ClassByGraph, Federated):
     # Settings, checks and diagnostics.
 
     def __post_init__(self) -> None:
-        if self.noise_std is not None:
-            validation.non_negative("noise_std", self.noise_std)
+        for name in ("noise_std", "theta_norm"):
+            if getattr(self, name) is not None:
+                validation.non_negative(name, getattr(self, name))
         validation.positive("ridge", self.ridge)
         validation.probability("delta", self.delta)
-        validation.non_negative("theta_norm", self.theta_norm)
         validation.at_least("growth", self.growth, 1)
         settings.read_knowledge(self)
         if self.graph is not None:
-            if not isinstance(self, Peer):
+            if self._has_server:
                 raise ValueError("a subclass of PlannedLinUCB has a server, so it takes no graph")
             normalise(self, graph=static_graph(self.graph))
 
     def _left_out(self, rewards: Rewards) -> dict[str, Any]:
-        return noise_for(self, rewards)
+        return noise_for(self, rewards) | scale_for(self, "theta_norm", rewards)
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
         settings.check_expected_gram(self, problem, arrivals, enough=25 * problem.dim)
@@ -354,68 +369,6 @@ class PlannedLinUCB(_ClassByGraph, Federated):
     def observe_many(self, problem: Problem, agent: Agent, pulls: Pull) -> tuple[Agent, Array]:
         agent = _with_pulls(agent, pulls.round, pulls.features, pulls.reward)
         return agent, jnp.zeros(len(pulls.round), bool)
-
-
-class Gossip(NamedTuple):
-    reward_sum: Float[Array, " dim"]  # an estimate of the new theta
-
-
-@component
-class PlannedLinUCBOverGraph(PlannedLinUCB, Peer):
-    """What `PlannedLinUCB(graph=...)` returns: steps 4 and 5 by gossip.
-
-    Agents average theta plus their step. If they averaged the steps alone, the small differences
-    that gossip leaves between their thetas would never shrink.
-    """
-
-    def start(self, problem: Problem, key: PRNGKeyArray) -> Agent:
-        agent = super().start(problem, key)[0]
-        return agent._replace(exchange=(agent.learner.estimate,) * 2)
-
-    def lockstep_rounds(self, problem: Problem) -> int:
-        return self._mixing(problem).steps(problem.agents, _GOSSIP_ACCURACY)
-
-    def _exchange_round(self, problem: Problem, end: Array) -> Array:
-        return end + (self.lockstep_rounds(problem) - 1)
-
-    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Gossip]:
-        is_first = now.round == agent.end
-        values = kernels.when(is_first, _first_values, agent.exchange, self, problem, agent)
-        return agent._replace(exchange=values), Gossip(values[1])
-
-    def receive(self, problem: Problem, agent: Agent, answer: Inbox, now: Moment) -> Agent:
-        (earlier, current), eigenvalue = agent.exchange, self._mixing(problem).eigenvalue
-        mixed = answer.mixed(Gossip(current)).reward_sum
-        following = kernels.chebyshev_step(earlier, mixed, now.round - agent.end, eigenvalue)
-        agent = agent._replace(exchange=(current, following))
-        is_last = now.round == self._exchange_round(problem, agent.end)
-        return kernels.when(is_last, _after_gossip, agent, self, problem, now.round)
-
-    def _mixing(self, problem: Problem) -> Mixing:
-        return mixing_of(self.graph, problem.agents, "max_degree")
-
-    def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        super().check(problem, arrivals)
-        self._mixing(problem).check_countable(problem, _GOSSIP_ACCURACY)
-
-    def common(self) -> tuple[str, ...]:
-        return ()
-
-
-PlannedLinUCBOverGraph.__name__ = PlannedLinUCB.__name__  # for labels, errors and stored settings
-
-
-def _first_values(
-    _: Any, algorithm: PlannedLinUCB, problem: Problem, agent: Agent
-) -> tuple[Array, Array]:
-    value = agent.end.astype(float) * (agent.learner.estimate + algorithm._step(problem, agent))
-    return value, value
-
-
-def _after_gossip(agent: Agent, algorithm: PlannedLinUCB, problem: Problem, round: Array) -> Agent:
-    estimate = agent.exchange[1] / agent.end.astype(float)
-    agent = algorithm._in_next_batch(problem, agent)
-    return algorithm._with_estimate(problem, agent, estimate, round)
 
 
 def _with_pulls(agent: Agent, rounds: Array, features: Array, rewards: Array) -> Agent:
