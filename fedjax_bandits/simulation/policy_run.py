@@ -13,7 +13,8 @@ from fedjax_bandits import validation
 from fedjax_bandits.engine.precision import unshared
 from fedjax_bandits.engine.turns import prepared
 from fedjax_bandits.engine.world import Keys, Seeded, make_world
-from fedjax_bandits.network.networked import Networked, inside_links
+from fedjax_bandits.interfaces.wrapper import innermost
+from fedjax_bandits.network.networked import has_links
 from fedjax_bandits.simulation import policy_file, policy_steps, programs
 from fedjax_bandits.simulation.health import require_sound
 from fedjax_bandits.simulation.job import Job
@@ -48,9 +49,9 @@ class Run:
         self._programs = policy_steps.Programs(algorithm, world)
         self._pool = None if world.problem.pool is None else np.asarray(world.problem.pool.features)
         self._at_once = algorithm.simultaneous and job.problem.width > 1
-        self._name = type(inside_links(algorithm)).__name__
-        self._has_links = isinstance(algorithm, Networked)
-        self._why_not_late = inside_links(algorithm).refuses_link("reward")
+        self._name = type(innermost(algorithm)).__name__
+        self._has_links = has_links(algorithm)
+        self._why_not_late = algorithm.refuses_link("reward")
         self._largest_reward = math.sqrt(np.finfo(job.dtype).max)  # so that its square is finite
         self._encoder = Encoder(job.problem, job.dtype)
         self._nothing_played = [self._encoder.blank] * (job.problem.width if self._at_once else 1)

@@ -43,7 +43,7 @@ class Programs:
 
 def _compiled(step: Callable[..., Any], algorithm: Algorithm, world: World, **options: Any) -> Any:
     """Jit a function. The algorithm's numbers are compiled in, as passing them is slow."""
-    fuses = fusing.SUPPORTED and on_cpu() and world.problem.dim <= _FUSED_DIM
+    fuses = fusing.SUPPORTED and on_cpu() and algorithm._matrix_size(world.problem) <= _FUSED_DIM
 
     def call(*arguments: Any) -> Any:
         with fusing.fusing(fuses and not is_debugging()):
