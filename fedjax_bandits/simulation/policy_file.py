@@ -22,6 +22,7 @@ import numpy as np
 from fedjax_bandits import arrivals, validation
 from fedjax_bandits.components import is_built_in, settings_in
 from fedjax_bandits.interfaces import Algorithm, Environment, Problem
+from fedjax_bandits.network.networked import with_links_innermost
 from fedjax_bandits.simulation.code_digests import settings_of
 from fedjax_bandits.simulation.job import Job, make_job
 from fedjax_bandits.simulation.outside_world import OutsideWorld, public_part
@@ -119,7 +120,7 @@ def restored_job(stored: Stored, algorithm: Algorithm | None, env: Environment |
             f"functions; pass it to Policy.load as {key}="
         )
     validation.instance("algorithm", parts["algorithm"], Algorithm, "FedLinUCB()")
-    if (other := type(parts["algorithm"]).__name__) != kind:
+    if (other := type(with_links_innermost(parts["algorithm"])).__name__) != kind:
         raise ValueError(f"{name} was saved with the algorithm {kind}, not {other}")
     job = make_job(parts["algorithm"], parts["env"], who, rounds, [seed], 1, dtype)
     if algorithm is not None:

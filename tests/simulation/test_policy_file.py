@@ -143,6 +143,7 @@ def test_every_built_in_algorithm_is_built_again_from_its_blueprint():
             fb.LinUCB(fb.DeterminantRule(2)), up=fb.links.chain(table, fb.links.Lossy(0.1))
         ),
         fb.DisLinUCB(np.inf, aggregate=fb.GeometricMedian(), beta=fb.SelfNormalized(0.1)),
+        fb.Fourier(fb.Networked(fb.FedLinUCB(), up=table), phases=[0.5, 1]),
         fb.DecBELUCB(graph=[[0, 1], [1, 0]]),
         fb.Networked(fb.DecBELUCB(), peer=table, buffer=7),
     ]
