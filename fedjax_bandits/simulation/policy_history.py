@@ -37,7 +37,7 @@ class History:
         """Return the turn of a decision, or of an agent's last choice, if it awaits a reward."""
         if isinstance(given, Decision):
             return encoder.turn(self.pending.record_of(given))
-        if not isinstance(given, Real):
+        if not isinstance(given, (int, Real)):  # testing for `Real` alone is slow
             raise ValueError(
                 "observe needs a decision, its ticket, or the index of an agent that has called "
                 f"choose, got {given!r:.60}"
