@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,8 +11,13 @@ from fedjax_bandits.reproductions.few_scalars import final_per_agent
 from fedjax_bandits.reproductions.panels import legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Reproduction, Simulate
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from xarray import Dataset
+
 _AGENTS, _SETS, _ARMS, _DIM = 10, 100, 20, 4
 _ERRORS = (0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75)
+_TITLES = ("With a server", "On a ring")
 _ALGORITHMS = {
     "DisBE-LUCB": fb.DisBELUCB(),
     "DecBE-LUCB, ring": fb.DecBELUCB("ring"),
@@ -48,21 +53,29 @@ def _study(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     beliefs = dict(zip(_ERRORS, _beliefs(pool), strict=True))
     places = list(itertools.product(_ALGORITHMS, _ERRORS))
     entries = {
-        f"{family}, error {error}": replace(_ALGORITHMS[family], believed=beliefs[error])
-        for family, error in places
+        f"{name}, error {error}": replace(_ALGORITHMS[name], believed=beliefs[error])
+        for name, error in places
     }
     result = simulate("", entries, pool, fb.arrivals.Everyone(_AGENTS), rounds=rounds, seeds=seeds)
-    families, errors = map(list, zip(*places, strict=True))
+    families = [name.removesuffix(", ring") for name, _ in places]
+    errors = [error for _, error in places]
     result = result.assign_coords(family=("algorithm", families), error=("algorithm", errors))
+    return Outputs({"": result}, {"": _draw(result)}, {"final": final_per_agent(result, _AGENTS)})
 
-    figure, [[panel]] = new_panels(1, 1)
-    labels = {"error": "Relative error of the Gram matrix"}
+
+def _draw(result: "Dataset") -> "Figure":
+    figure, [panels] = new_panels(1, 2)
+    panels[1].sharey(panels[0])
     # The mean of the runs that happened not to diverge would flatter an entry.
-    sound = result.sel(algorithm=~result["failed"].any("seed"))
-    fb.plot(sound, x="error", per="agent", log=True, labels=labels, legend=False, ax=panel)
-    panel.axvline(0.5, color="grey", linestyle=":", label="Newton's limit, 1/2")
-    legend_below(figure, columns=2)
-    return Outputs({"": result}, {"": figure}, {"final": final_per_agent(result, _AGENTS)})
+    is_sound, is_ring = ~result["failed"].any("seed"), result["algorithm"].str.contains(", ring")
+    for panel, title, shown in zip(panels, _TITLES, (~is_ring, is_ring), strict=True):
+        own = result.sel(algorithm=is_sound & shown)
+        fb.plot(own, x="error", per="agent", log="y", legend=False, ax=panel)
+        panel.axvline(0.5, color="grey", linestyle=":", label="Limit of Newton's step")
+        panel.set(xscale="linear", xlim=(-0.02, 0.8), xlabel="Relative error of the Gram matrix")
+        panel.set_title(title, fontsize="medium")
+    legend_below(figure)
+    return figure
 
 
 REPRODUCTIONS = (
