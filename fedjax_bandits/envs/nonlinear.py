@@ -44,7 +44,7 @@ class Nonlinear(RewardWrapper):
     def reward_noise(self) -> ArrayLike | None:
         return self.env.reward_noise
 
-    def _means(self, means: ArrayLike) -> ArrayLike:
+    def _means(self, means: Any) -> Any:
         return jnp.cos(3 * means) if self.shape == "cosine" else 10 * means**2
 
     def _rewards(self, means: Array, original: Draw, key: PRNGKeyArray, pulls: Array) -> Array:

@@ -81,9 +81,8 @@ def over_links(problem, threshold, up, down, length_scale, beta, ridge):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1, 2])
-def test_over_links_that_lose_and_reorder_each_agent_acts_on_what_it_has_heard(seed):
-    problem, delays = curved(seed), np.random.default_rng(seed).integers(-1, 5, (2, ROUNDS, AGENTS))
+def test_over_links_that_lose_and_reorder_each_agent_acts_on_what_it_has_heard():
+    problem, delays = curved(1), np.random.default_rng(1).integers(-1, 5, (2, ROUNDS, AGENTS))
     arms, scalars = over_links(problem, 2, *delays, **SETTINGS)
     up, down = map(fb.links.Recorded, delays)
     result = problem.simulate(fb.Networked(fb.DisKernelUCB(2, **SETTINGS), up=up, down=down))

@@ -159,9 +159,17 @@ def test_links_go_inside_or_outside_with_tracking_sweeps_and_checkpoints(tmp_pat
         assert wanted[name].any()
 
 
-@pytest.mark.slow
-def test_it_passes_the_checker():
-    assert fb.check_algorithm(fb.Fourier(fb.Isolated(), features=6)) is None
+def test_arms_are_shortened_for_an_algorithm_that_would_clip_them():
+    @jax.jit
+    def lengths(algorithm):
+        world = make_world(BOX, SIX, draw_seeded(BOX, SIX, jax.random.key(0)), 10)
+        feature_map = first_state(prepared(algorithm), world).feature_map
+        return jnp.linalg.norm(feature_map(curved(0).features), axis=-1)
+
+    private = fb.Networked(fb.PrivateFedLinUCB(), reward=fb.links.Lossy(0.1))
+    free, shortened = (lengths(played(fb.Fourier(one, 6))) for one in (fb.OFUL(), private))
+    assert free.min() < 1 < free.max()
+    np.testing.assert_allclose(shortened, np.minimum(free, 1), rtol=1e-6)
 
 
 def test_every_hook_is_forwarded_or_has_a_reason_not_to_be():

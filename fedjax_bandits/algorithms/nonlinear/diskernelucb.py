@@ -18,8 +18,10 @@ from fedjax_bandits.algorithms.nonlinear.kernel_ridge import KernelModel
 from fedjax_bandits.algorithms.optimist import Optimist, check_threshold
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Arrivals, Each, Moment, Offer, Problem, Pull, Sparse
+from fedjax_bandits.network.capacity import bytes_in
 from fedjax_bandits.network.federated import Federated
 
+_COPIES = 3  # of a state, that a run may hold at once
 _KERNELS: dict[str, Callable[[Array, Array], Array]] = {
     "gaussian": lambda left, right: jnp.exp(-inner(left - right, left - right) / 2),
     "linear": inner,
@@ -55,7 +57,7 @@ class Agent(NamedTuple):
 class Server(NamedTuple):
     records: Record  # stacked, in the order of their arrival
     senders: Int[Array, " pulls"]
-    count: Int[Array, ""]
+    pulls: Int[Array, ""]
     synced_pulls: Int[Array, " agents"]  # as each agent last reported it
 
 
@@ -63,7 +65,7 @@ class Records(NamedTuple):
     """A message, in either direction."""
 
     records: Sparse
-    synced_pulls: Int[Array, ""]  # its sender's; or for the server, its `count`
+    synced_pulls: Int[Array, ""]  # its sender's; or for the server, its `pulls`
 
 
 @component
@@ -122,7 +124,7 @@ class DisKernelUCB(Optimist, Federated):
             shared, point = own, point._replace(whitened=jnp.zeros(pulls))
             own = kernel_ridge.empty_model(point, problem.rounds, seldom_full=True)
         agent = Agent(shared, own, stack(record, problem.rounds), none, jnp.zeros(()), none, none)
-        return agent, Server(*stack((record, none), pulls), none, stack(none, problem.agents))  # type: ignore[call-arg]
+        return agent, Server(*stack((record, none), pulls), none, stack(none, problem.agents))
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         arms = jnp.arange(problem.arms, dtype=jnp.int32) if problem.models > 1 else None
@@ -158,14 +160,14 @@ class DisKernelUCB(Optimist, Federated):
     ) -> tuple[Server, Records, bool]:
         (new, carried), room = uploads.records, len(server.senders)
         ranks = jnp.cumsum(carried.ravel(), dtype=jnp.int32).reshape(carried.shape)
-        places = jnp.where(carried, server.count + ranks - 1, room)
+        places = jnp.where(carried, server.pulls + ranks - 1, room)
         records, senders = put_inside(server[:2], places, (new, now.agent[:, None]))
         synced_pulls = server.synced_pulls.at[now.agent].max(uploads.synced_pulls)
-        server = Server(records, senders, server.count + ranks[-1, -1], synced_pulls)
+        server = Server(records, senders, server.pulls + ranks[-1, -1], synced_pulls)
 
-        unheard = _between(synced_pulls[:, None], server.count, room)
+        unheard = _between(synced_pulls[:, None], server.pulls, room)
         news = unheard & (senders != jnp.arange(problem.agents)[:, None])
-        return server, Records(Sparse(records, Each(news)), server.count), True  # type: ignore[arg-type]
+        return server, Records(Sparse(records, Each(news)), server.pulls), True  # type: ignore[arg-type]
 
     def receive(self, problem: Problem, agent: Agent, download: Records, now: Moment) -> Agent:
         (features, arms, rewards), carried = download.records
@@ -196,7 +198,9 @@ class DisKernelUCB(Optimist, Federated):
         value = jnp.asarray(self._kernel(left.features, right.features), float)
         if left.arm is not None:
             value = jnp.where(left.arm == right.arm, value, 0)
-        return value if left.whitened is None else value - matmul(left.whitened, right.whitened)
+        if left.whitened is None or right.whitened is None:
+            return value
+        return value - matmul(left.whitened, right.whitened)
 
     # Settings and diagnostics.
 
@@ -218,12 +222,12 @@ class DisKernelUCB(Optimist, Federated):
             raise ValueError(
                 f"kernel must return one number for two feature vectors, got shape {value.shape}"
             )
-        _check_memory(problem)
+        _check_memory(problem, jax.eval_shape(lambda: self.start(problem, None)[0]))  # type: ignore[arg-type]
 
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         """The trace over the ridge bounds the condition number of G + ridge I."""
         trace = sum(jnp.max(model.trace) for model in state.agents[:2] if model is not None)
-        return jnp.finfo(trace.dtype).eps * trace / self.ridge
+        return jnp.finfo(jnp.result_type(float)).eps * jnp.asarray(trace) / self.ridge
 
     # Speed. None of this changes a result.
 
@@ -247,16 +251,14 @@ def _between(first: Array, stop: Array, size: int) -> Array:
     return (jnp.arange(size) >= first) & (jnp.arange(size) < stop)
 
 
-def _check_memory(problem: Problem) -> None:
+def _check_memory(problem: Problem, agent: Agent) -> None:
     """Refuse what this machine could never hold. `simulate` also checks what is free just now."""
-    pulls, slots = problem.rounds * problem.width, problem.rounds * problem.agents
-    numbers = pulls**2 + slots * (pulls + problem.rounds)
-    numbers = numbers if problem.reliable else problem.agents * pulls**2
-    needed = 3 * numbers * jnp.result_type(float).itemsize  # a state is copied as it is played
+    needed = _COPIES * (bytes_in(agent.shared) + problem.agents * bytes_in(agent.own))
     device = jax.local_devices()[0].memory_stats() or {}
     if needed > (total := device.get("bytes_limit", psutil.virtual_memory().total)):
         raise ValueError(
-            f"DisKernelUCB needs about {needed / 1e9:,.1f} GB of memory for one run of {pulls:,} "
-            f"pulls, but there are only {total / 1e9:,.1f} GB. That grows as the square of the "
-            "pulls, so use fewer rounds or agents, or Fourier(DisLinUCB()), whose memory is flat"
+            f"DisKernelUCB needs about {needed / 1e9:,.1f} GB of memory for one run of "
+            f"{problem.rounds * problem.width:,} pulls by {problem.agents:,} agents, but there are "
+            f"only {total / 1e9:,.1f} GB. That grows as the square of the rounds, so use fewer "
+            "rounds or agents, or Fourier(DisLinUCB()), whose memory is flat"
         )

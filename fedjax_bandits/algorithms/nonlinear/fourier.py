@@ -18,7 +18,7 @@ from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Arrivals, Offer, Problem, Pull, Traffic
 from fedjax_bandits.interfaces.messages import only_where
 from fedjax_bandits.interfaces.traffic import ExchangeInfo
-from fedjax_bandits.interfaces.wrapper import Wrapper
+from fedjax_bandits.interfaces.wrapper import Wrapper, innermost
 
 _USUAL_FEATURES = 32
 _OWN_STREAM = (2**31 - 1, 2**31 - 3)  # counters that the inner algorithm's draws never reach
@@ -29,10 +29,16 @@ class FeatureMap(NamedTuple):
 
     frequencies: Float[Array, "dim features"]  # W' over the length scale
     phases: Float[Array, " features"]
+    longest: Float[Array, ""] | None = None  # the length to which longer results are shortened
 
     def __call__(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch features"]:
         size = math.sqrt(2 / len(self.phases))
-        return once(lambda: size * _cosine(_times(features, self.frequencies) + self.phases))
+        mapped = once(lambda: size * _cosine(_times(features, self.frequencies) + self.phases))
+        if self.longest is None:
+            return mapped
+        return mapped / jnp.maximum(
+            jnp.linalg.norm(mapped, axis=-1, keepdims=True) / self.longest, 1
+        )
 
 
 class _Fields(NamedTuple):
@@ -47,7 +53,7 @@ class State(_Fields):
     def agents(self) -> Any:
         return self.algorithm.agents
 
-    def _replace(self, **changes: Any) -> Any:  # type: ignore[override]
+    def _replace(self, **changes: Any) -> Any:
         if "agents" in changes:
             changes["algorithm"] = self.algorithm._replace(agents=changes.pop("agents"))
         return super()._replace(**changes)
@@ -67,8 +73,9 @@ class Fourier(Wrapper):
 
     The rewards and the regret stay those of the environment. All entries of a job draw the same W
     and b on a seed, and more features only add rows to them. A mapped arm's length is near 1, and
-    at most sqrt(2). No linear algorithm's guarantee carries over, since the means are only nearly
-    linear in the new features.
+    at most sqrt(2). The private algorithms allow no more than 1, so for them a longer arm is
+    shortened to that. No algorithm's guarantee on regret or on its answer carries over, since the
+    means are only nearly linear in the new features.
 
     Args:
         algorithm: Any algorithm, also your own. `Networked` may go inside or outside.
@@ -120,7 +127,9 @@ class Fourier(Wrapper):
             directions = random.normal(own, rows, (problem.dim,)).astype(float).T
         if phases is None:
             phases = 2 * np.pi * random.uniform(own, rows, stream=1).astype(float)
-        state = State(None, FeatureMap(directions.T / self.length_scale, jnp.asarray(phases)))
+        longest = getattr(innermost(self), "_longest_features", None)
+        feature_map = FeatureMap(directions.T / self.length_scale, phases, longest)
+        state = State(None, jax.tree.map(jnp.asarray, feature_map))
         return state._replace(algorithm=self.algorithm.init(self._inner(problem, state), key))
 
     def choose(self, problem: Problem, state: State, offer: Offer) -> Array:

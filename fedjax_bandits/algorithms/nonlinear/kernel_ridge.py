@@ -47,7 +47,7 @@ class Band(NamedTuple):
 
 class KernelModel(NamedTuple):
     bands: tuple[Band, ...]
-    count: Int[Array, ""]
+    pulls: Int[Array, ""]
     trace: Float[Array, ""]  # of G, for the rounding check; NaN if a pull could not be added
 
 
@@ -84,7 +84,7 @@ def predict(model: KernelModel, kernel: Kernel, points: Any) -> Prediction:
     """Return the model's mean and variance at some stacked points."""
 
     def through(band: Band, earlier: list[Array]) -> tuple[Array, ...]:
-        is_filled = jnp.arange(band.start, band.end) < model.count
+        is_filled = jnp.arange(band.start, band.end) < model.pulls
         own = jnp.where(is_filled, _matrix(kernel, points, band.points), 0)
         whitened = matmul(jnp.hstack([*earlier, own]), band.factor.T)
         return own, whitened, matmul(whitened, band.weights), jnp.sum(whitened**2, axis=1)
@@ -94,7 +94,7 @@ def predict(model: KernelModel, kernel: Kernel, points: Any) -> Prediction:
         parts.append(_unless_empty(model, through, band, [part[0] for part in parts]))
     _, whitened, means, explained = zip(*parts, strict=True)
     variance = jnp.maximum(jax.vmap(kernel)(points, points) - sum(explained), 0)
-    return Prediction(sum(means), variance, jnp.hstack(whitened))
+    return Prediction(jnp.asarray(sum(means)), variance, jnp.hstack(whitened))
 
 
 def add_block(
@@ -118,7 +118,7 @@ def add_block(
     lower = jnp.linalg.cholesky(gram - matmul(whitened, whitened.T) + ridge * identity)
     inverse = jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
     capacity = model.bands[-1].end
-    rows = jnp.arange(capacity) == model.count + jnp.arange(len(rewards))[:, None]
+    rows = jnp.arange(capacity) == model.pulls + jnp.arange(len(rewards))[:, None]
     for band in model.bands:
         rows -= jnp.pad(_unless_empty(model, times, band), ((0, 0), (0, capacity - band.end)))
     rows, weights = matmul(inverse, rows), matmul(inverse, surprises)
@@ -128,11 +128,11 @@ def add_block(
     count = jnp.sum(real & is_sound, dtype=jnp.int32)
 
     def grown(band: Band) -> Band:
-        write = functools.partial(_written, model.count - band.start, count)
+        write = functools.partial(_written, model.pulls - band.start, count)
         return jax.tree.map(write, band, Band(points, rows[:, : band.end], weights))
 
     trace = jnp.where(is_sound, model.trace + jnp.trace(gram), jnp.nan)
-    return KernelModel(tuple(map(grown, model.bands)), model.count + count, trace)
+    return KernelModel(tuple(map(grown, model.bands)), model.pulls + count, trace)
 
 
 def add_marked(
@@ -163,7 +163,7 @@ def _unless_empty(model: KernelModel, compute: Callable[..., Tree], band: Band, 
         return compute(band, *more)
     traced = jax.jit(lambda: compute(band, *more), inline=True)
     nothing = functools.partial(zeros_like, traced.eval_shape())
-    return control.cond(any_run(model.count > band.start), traced, nothing)
+    return control.cond(any_run(model.pulls > band.start), traced, nothing)
 
 
 def _written(offset: Array, count: Array, old: Array, new: Array) -> Array:

@@ -74,6 +74,7 @@ class NoisyLearner(learner.RidgeLearner, Federated):
     reward_bound: float | None = None
 
     simultaneous = True
+    _longest_features = 1.0  # it clips longer ones, so `Fourier` makes none
 
     def __post_init__(self) -> None:
         super().__post_init__()
