@@ -1,5 +1,7 @@
 """Means that are not linear in the features, around any environment."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
