@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
+from fedjax_bandits._jax.linalg import once
 from fedjax_bandits._jax.masking import select
-from fedjax_bandits._jax.stacks import put, take, zeros_like
+from fedjax_bandits._jax.stacks import put, take
 from fedjax_bandits.algorithms.best_arm.gaps import Gap, GapSearch, gap_step, opening_arm_or
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import SERVER, Moment, Offer, Post, Problem, Pull, Shortcut
@@ -159,10 +160,10 @@ class FALinPE(GapSearch, Federated):
         return _is_opening(agent) | has_gained | (agent.unsent.pulls > gamma2 * pulls)
 
     def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, list[Post]]:
-        is_opening = _is_opening(agent)
-        return agent._replace(unsent=zeros_like(agent.unsent), gain=jnp.zeros(())), [
-            Post("add_arm", (agent.latest, agent.unsent), SERVER, when=is_opening, free=True),
-            Post("serve", Message.of(agent.unsent), SERVER, when=~is_opening),
+        (sums, nothing), is_opening = _taken_out(agent.unsent), _is_opening(agent)
+        return agent._replace(unsent=nothing, gain=jnp.zeros(())), [
+            Post("add_arm", (agent.latest, sums), SERVER, when=is_opening, free=True),
+            Post("serve", Message.of(sums), SERVER, when=~is_opening),
         ]
 
     def serve(self, problem: Problem, server: Server, upload: Message, now: Moment) -> Any:
@@ -243,3 +244,9 @@ class FALinPE(GapSearch, Federated):
 
 def _is_opening(agent: Agent) -> Array:
     return ~take(agent.arms.pulled, agent.latest.arm)
+
+
+def _taken_out(sums: Sums) -> tuple[Sums, Sums]:
+    """Return the sums, and zeros that depend on them, or XLA would copy the sums of all agents."""
+    read = Sums(once(lambda: sums.gram), once(lambda: sums.reward_sum), sums.pulls)
+    return read, Sums(*(part - part for part in read))
