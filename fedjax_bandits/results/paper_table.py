@@ -68,8 +68,10 @@ def relabelled(text: Any, labels: Mapping[str, str]) -> Any:
     """Return the user's text for a label, or for the name of its sweep."""
     if not isinstance(text, str):
         return text
-    family, bracket, rest = text.partition("(")
-    return labels.get(text, labels.get(family, family) + bracket + rest)
+    family, _, settings = text.partition("(")
+    if text not in labels and family in labels and settings:
+        return f"{labels[family]}, {settings.removesuffix(')')}"
+    return labels.get(text, text)
 
 
 def _columns(

@@ -86,7 +86,7 @@ def test_a_tuned_result_shows_the_cost_that_it_was_tuned_under(swept_result):
     sweep = swept_result.sel(algorithm=swept_result["family"] == "F")
     lines = table(fb.best(sweep, 1, at_most={"bits": 10**5}), labels={"F": "Ours"}).splitlines()
     assert lines[2].endswith(r"s.e. & Bits \\")
-    assert lines[4] == r"Ours(alpha=1) & $24$ & $31{,}680$ \\"
+    assert lines[4] == r"Ours, alpha=1 & $24$ & $31{,}680$ \\"
     assert table(fb.front(sweep)).splitlines()[2].endswith(r"s.e. & Scalars \\")
 
 
