@@ -86,8 +86,8 @@ def _call_methods(algorithm: Algorithm, trial: Trial, cast: bool = True) -> None
         risk = algorithm.rounding_risk(problem, state)
     require_array("rounding_risk", risk, (), jnp.number, "one number")
     with inside("final_answer"):
-        answer = algorithm.final_answer(problem, state)
-    require_array("final_answer", answer, (), jnp.integer, "an arm or -1, as one integer")
+        final = algorithm.final_answer(problem, state)
+    require_array("final_answer", final, (), jnp.integer, "an arm or -1, as one integer")
     with inside("answer_tolerance"):
         tolerance = algorithm.answer_tolerance(problem)
     require_array("answer_tolerance", tolerance, (), jnp.number, "one number")

@@ -45,7 +45,7 @@ from fedjax_bandits.engine.segments import (
     segment_length,
 )
 from fedjax_bandits.engine.setting import check_setting, may_repeat, recorded_rounds
-from fedjax_bandits.engine.stopping import Stop, outcome
+from fedjax_bandits.engine.stopping import NO_STOP_YET, Stop, outcome
 from fedjax_bandits.engine.stretches import play_stretches, stretch_turns
 from fedjax_bandits.engine.turns import first_state, prepared, turns_a_round
 from fedjax_bandits.engine.world import Counting, Slots, World, draw_seeded, make_world
@@ -235,7 +235,7 @@ def _play_segments(
 
     carry = Carry(jnp.int32(0), first_state(algorithm, world), zero_totals(), jnp.bool_(False))
     row = Curves(jnp.zeros(2), jnp.int32(0), jnp.zeros(width, jnp.int32))
-    stop = Stop(*np.int32([-1, 0, 0]), np.False_) if algorithm._may_stop() else None  # type: ignore[arg-type, misc]
+    stop = NO_STOP_YET if algorithm._may_stop() else None
     start = _Run(carry, *stack((row, zero_counters()), len(padded)), stop)
     carry, *rows, stop = control.while_loop(goes_on, play_and_record, start)
     curves, sent = jax.tree.map(lambda leaf: leaf[: len(record)], rows)

@@ -7,6 +7,7 @@ run has stopped. For an algorithm that never stops, a `Stop` is None and nothing
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from fedjax_bandits._jax.masking import select
@@ -25,6 +26,9 @@ class Stop(NamedTuple):
     round: Int[Array, ""]
     turns: Int[Array, ""]  # of the segment, that were played before it
     correct: Bool[Array, ""] | None = None  # judged once the segment is played
+
+
+NO_STOP_YET = Stop(np.int32(-1), np.int32(0), np.int32(0), np.False_)  # type: ignore[arg-type]
 
 
 class Made(NamedTuple):

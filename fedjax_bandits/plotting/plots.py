@@ -37,8 +37,7 @@ from fedjax_bandits.results.runs import (
 )
 from fedjax_bandits.results.stopping import STOP_METRICS, has_stops
 from fedjax_bandits.results.swept import Setting, swept_settings
-from fedjax_bandits.storage.dataset import NOT_STOPPED
-from fedjax_bandits.storage.names import RATIO, VARIABLES
+from fedjax_bandits.storage.names import NOT_STOPPED, RATIO, VARIABLES
 
 _LOG_AXES = ("x", "y", "xy")
 

@@ -12,11 +12,12 @@ import xarray as xr
 
 from fedjax_bandits import validation
 from fedjax_bandits.results.stopping import PULLS, STOP_METRICS, as_of_each_round, has_stops
-from fedjax_bandits.storage.dataset import NOT_STOPPED, separate_sweeps
+from fedjax_bandits.storage.dataset import separate_sweeps
 from fedjax_bandits.storage.names import (
     AXES,
     BY_GROUP,
     CURVE,
+    NOT_STOPPED,
     ON_FRONT,
     PROBLEM_AXES,
     RATIO,

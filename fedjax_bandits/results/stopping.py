@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import bdtr, betaincinv
 
-from fedjax_bandits.storage.dataset import NOT_STOPPED
+from fedjax_bandits.storage.names import NOT_STOPPED
 
 PULLS = "stopping_pulls"
 STOP_METRICS = (PULLS, "stopped", "correct", "error_rate")

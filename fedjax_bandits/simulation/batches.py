@@ -13,7 +13,6 @@ from fedjax_bandits.engine.running_totals import zero_totals
 from fedjax_bandits.engine.segment_loop import Carry, SegmentInfo, Stages, play_segment
 from fedjax_bandits.engine.segments import NEVER, Segment
 from fedjax_bandits.engine.setting import stray_arrivals
-from fedjax_bandits.engine.stopping import Stop
 from fedjax_bandits.engine.world import Seeded
 from fedjax_bandits.interfaces import Draw
 from fedjax_bandits.simulation import sizing
@@ -194,7 +193,7 @@ def _record(
 
 
 def _record_stops(
-    progress: Progress, runs: np.ndarray, records: int, stop: Stop, totals: Any, tracked: Any
+    progress: Progress, runs: np.ndarray, records: int, stop: Any, totals: Any, tracked: Any
 ) -> None:
     """Note the runs that have just stopped, and freeze their curves after so many `records`."""
     values, has_stopped = progress.values, stop.answer >= 0

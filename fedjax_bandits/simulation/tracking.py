@@ -20,7 +20,7 @@ from fedjax_bandits.interfaces.wrapper import innermost
 from fedjax_bandits.network.federated import Federated
 from fedjax_bandits.network.networked import never_exchanges
 from fedjax_bandits.simulation import programs, samples
-from fedjax_bandits.storage.names import RESERVED
+from fedjax_bandits.storage.names import NOT_STOPPED, RESERVED
 from fedjax_bandits.storage.progress import Variable
 
 ARMS, MESSAGES, ROW_GROUPS = "arms", "agent_messages", "row_groups"
@@ -61,8 +61,9 @@ def tracking(
     alike = {labels[0]: algorithms[labels[0]] for labels in group_alike(algorithms)}
     if problem.replay and "agent_regret" in asked:
         raise ValueError("track: cannot give agent_regret, since a log has no regret")
-    if any(algorithm._may_stop() for algorithm in alike.values()):
-        _check_beside_stops(asked)
+    taken = sorted(asked.keys() & {*NOT_STOPPED, "error_rate"})
+    if taken and any(algorithm._may_stop() for algorithm in alike.values()):
+        raise ValueError(f"track: a run that may stop has its own {taken[0]}; rename the metric")
     if MESSAGES in asked:
         _check_senders(alike, problem)
     if ARMS in asked:
@@ -108,15 +109,6 @@ def _check_metric(metric: Any) -> None:
         raise ValueError(f"track: {kind.__name__} must have either of_pull or of_state")
     if not str(name).isidentifier() or name in (*RESERVED, *_BUILT_IN, ROW_GROUPS):
         raise ValueError(f"track: {kind.__name__} cannot be named {name!r}; give it another name")
-
-
-def _check_beside_stops(names: Iterable[str]) -> None:
-    for name in {"stopped", "stopping_pulls", "answer", "correct", "error_rate"}.intersection(
-        names
-    ):
-        raise ValueError(
-            f"track: a run that stops has its own {name}; give the metric another name"
-        )
 
 
 def _check_senders(algorithms: Mapping[str, Algorithm], problem: Problem) -> None:

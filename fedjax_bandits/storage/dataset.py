@@ -20,9 +20,6 @@ from fedjax_bandits.storage.settings import strict_json, with_settings
 from fedjax_bandits.version import installed_versions
 
 FORMAT_VERSION = 3
-# The variables that a result has if any of its algorithms may stop, and their values in a run that
-# has not stopped. Other results may use these names for tracked variables.
-NOT_STOPPED = {"stopped": False, "stopping_pulls": np.nan, "answer": -1, "correct": False}
 
 
 def build_dataset(
@@ -59,7 +56,7 @@ def build_dataset(
         agents: The number of agents. By default, what `settings` says of the arrivals.
         versions: The libraries that computed it. By default, `installed_versions()`.
         tracked: Further variables, each with its axes after algorithm, seed and round.
-        stops: The variables of `NOT_STOPPED`, over (algorithm, seed).
+        stops: The variables of `names.NOT_STOPPED`, over (algorithm, seed).
     """
     family_of = separate_sweeps(dict(zip(labels, families, strict=True)))
     arrays = curves | {"failed": failed}

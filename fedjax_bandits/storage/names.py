@@ -38,6 +38,9 @@ REQUIRED = (
     *("regret", "reward", "pulls", "messages", "scalars", "bits"),
     *("failed", "failed_round", "rounding_risk"),
 )
+# The variables that a result has if any of its algorithms may stop, and their values in a run that
+# has not stopped. Other results may use these names for tracked variables.
+NOT_STOPPED = {"stopped": False, "stopping_pulls": np.nan, "answer": -1, "correct": False}
 BY_GROUP = ("accepted_by_group", "reward_by_group")
 RESERVED = (
     *VARIABLES,

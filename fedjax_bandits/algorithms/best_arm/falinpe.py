@@ -191,8 +191,8 @@ class FALinPE(GapSearch, Federated):
     ) -> tuple[Server, Post]:
         """On the server: take an opening pull, and tell all agents."""
         (arm, features, available), sums = opening
-        features, pulled = put((server.arms.features, server.arms.pulled), arm, (features, True))
-        arms = Arms(features, pulled, (pulled | ~available).all())
+        pulled = put(server.arms.pulled, arm, jnp.bool_(True))
+        arms = Arms(put(server.arms.features, arm, features), pulled, (pulled | ~available).all())
         server, download, _ = self._pooled(problem, server._replace(arms=arms), sums)
         return server, Post("learn_arm", (arms, download), True, wait=False, free=True)
 
