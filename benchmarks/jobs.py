@@ -19,7 +19,12 @@ BEYOND_LINEAR: dict[str, tuple[str, dict[str, float]]] = {
     "HetoFedBandit": ("explored", {"threshold": 1, "explore_rounds": 10}),
 }
 # The algorithms that race a NumPy version of their own, which is in `baselines/plain_FAMILY.py`.
-FAMILY_OF = dict.fromkeys(BEYOND_LINEAR, "beyond_linear")
+FAMILY_OF = {
+    **dict.fromkeys(BEYOND_LINEAR, "beyond_linear"),
+    **dict.fromkeys(("MPUCB", "DDUCB", "DLUCB", "RCDLUCB"), "graphs"),
+    **dict.fromkeys(("Fourier", "DisKernelUCB"), "kernels"),
+    **dict.fromkeys(("LinGapE", "FALinPE"), "best_arm"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,8 @@ class Job:
 
     @property
     def pulls(self) -> int:
-        width = self.agents if self.synchronous or self.family else 1
+        """The most pulls, since a run that seeks the best arm may stop sooner."""
+        width = self.agents if self.synchronous or self.family not in (None, "best_arm") else 1
         return len(self.algorithms) * self.settings * self.seeds * self.rounds * width
 
 

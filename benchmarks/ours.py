@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import fedjax_bandits as fb
-from benchmarks.jobs import BETA, BEYOND_LINEAR, BOX_NOISE, DELTA, GAMMA, POOL_NOISE, SETS, Job
+from benchmarks.jobs import BETA, BOX_NOISE, DELTA, GAMMA, POOL_NOISE, SETS, Job
 
 # The private algorithm clips a few of the pool's rewards, which has no bearing on its speed.
 warnings.filterwarnings("ignore", ".*were clipped", RuntimeWarning)
@@ -44,7 +44,9 @@ def _jitted_rollouts(job: Job) -> Any:
 
 def _parts(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:
     if job.family:
-        return _beyond_linear(job)
+        from benchmarks import families  # its imports would count in the first try's time
+
+        return families.parts(job)
     scale = job.scale
     box = {"beta": BETA * scale, "ridge": scale}
     pool = {"beta": fb.SelfNormalized(POOL_NOISE, DELTA * scale), "ridge": scale}
@@ -71,15 +73,3 @@ def _parts(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:
         return algorithms, env, fb.arrivals.Everyone(job.agents)
     env = fb.envs.UniformBox(job.dim, job.arms, BOX_NOISE * scale)
     return algorithms, env, fb.arrivals.Uniform(job.agents)
-
-
-def _beyond_linear(job: Job) -> tuple[dict[str, Any], fb.Environment, fb.Arrivals]:
-    from fedjax_bandits.reproductions.beyond_linear import (
-        problems,  # it loads the plotting libraries
-    )
-
-    (name,) = job.algorithms
-    problem, settings = BEYOND_LINEAR[name]
-    algorithm = getattr(fb, name)(beta=BETA, **settings)
-    env = problems(job.rounds * job.agents, explore_rounds=10)[problem]
-    return {name: algorithm}, env, fb.arrivals.Everyone(job.agents)

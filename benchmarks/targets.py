@@ -12,9 +12,9 @@ from benchmarks.baselines import cores
 from benchmarks.first_try import make_run, one_process, whole_process
 from benchmarks.fronts import large_search
 from benchmarks.jobs import (
-    BEYOND_LINEAR,
     DISBELUCB,
     DISLINUCB,
+    FAMILY_OF,
     FEDLINUCB,
     FIGURE_3,
     ONE_CALL,
@@ -58,15 +58,26 @@ def _flat_memory(name: str, job: Job) -> Target:
     return Target(f"{name}, ten times the rounds: memory", memory, at_most=1.1)
 
 
-def _beyond_linear(name: str) -> list[Target]:
-    keeps_all_pulls = name in ("UCBGLM", "FedGLBUCB")
-    job = Job((name,), agents=10, dim=4, arms=10, rounds=200 if name == "UCBGLM" else 2_000)
-    return [
-        _speed(name, job, ITS_NUMPY, 10),
-        *([] if keeps_all_pulls else [_flat_memory(name, job)]),
-    ]
+def _against_its_numpy(name: str) -> list[Target]:
+    job = Job(
+        (name,), **{"agents": 10, "dim": 4, "arms": 10, "rounds": 2_000} | _SIZES.get(name, {})
+    )
+    speed = _speed(name, job, ITS_NUMPY, 2 if name == "DisKernelUCB" else 10)
+    return [speed] if name in _KEEP_ALL_PULLS else [speed, _flat_memory(name, job)]
 
 
+_KEEP_ALL_PULLS = ("UCBGLM", "FedGLBUCB", "DisKernelUCB")
+# NumPy takes some seconds at these sizes.
+_SIZES = {
+    "UCBGLM": {"rounds": 200},
+    "MPUCB": {"rounds": 25_000},
+    "DDUCB": {"rounds": 25_000},
+    "DLUCB": {"rounds": 10_000},
+    "RCDLUCB": {"rounds": 10_000},
+    "DisKernelUCB": {"rounds": 110},
+    "LinGapE": {"dim": 10, "arms": 20, "rounds": 10_000},
+    "FALinPE": {"dim": 10, "arms": 20, "rounds": 15_000},
+}
 _LONG = Job(seeds=4)  # few seeds, since it also runs for 300,000 rounds
 _STEPPED = Job(rounds=5_000, seeds=1)
 _WIDE = Job(dim=80, rounds=5_000, seeds=4)
@@ -129,7 +140,7 @@ TARGETS = [
     _flat_memory("Planned LinUCB", replace(PLANNED, seeds=4)),
     _speed("DisLinUCB", DISLINUCB, NUMBA, 1.5),
     _seconds("Lazy Private-FedLinUCB", PRIVATE),
-    *(target for name in BEYOND_LINEAR for target in _beyond_linear(name)),
+    *(target for name in FAMILY_OF for target in _against_its_numpy(name)),
     Target(
         "d = 80: time against one BLAS thread",
         m.time_ratio(Side(OURS, _WIDE), Side(OURS, _WIDE, one_blas_thread=True)),
