@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _AGENTS, _SETS, _ARMS, _DIM = 10, 100, 20, 4
 _ERRORS = (0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75)
 _TITLES = ("With a server", "On a ring")
-_ALGORITHMS = {
+_ALGORITHMS: dict[str, Any] = {
     "DisBE-LUCB": fb.DisBELUCB(),
     "DecBE-LUCB, ring": fb.DecBELUCB("ring"),
     "Planned LinUCB": fb.PlannedLinUCB(),

@@ -88,7 +88,8 @@ def _study(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     horizons = {name: max(2, x.rounds * rounds // _ROUNDS) for name, x in _PROBLEMS.items()}
     grids = {name: _grids(x.agents, x.env.dim, horizons[name]) for name, x in _PROBLEMS.items()}
     tuning = range(seeds, seeds + math.ceil(seeds / 2))
-    results, fronts, untuned = {}, {}, {}
+    results: dict[str, Dataset] = {}
+    fronts, untuned = {}, {}
     for name, (_, env, agents, _) in _PROBLEMS.items():
         setting, sizes = (
             (env, fb.arrivals.Everyone(agents)),
