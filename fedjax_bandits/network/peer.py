@@ -25,7 +25,8 @@ from fedjax_bandits.network.federated import Federated
 from fedjax_bandits.network.inbox import Arrived, Edges, Inbox
 from fedjax_bandits.network.posts import has_step, optional_step
 
-_REPLACED = ("start", "observe", "is_due", "confirm", "send", "receive", "mixing_weights")
+# What `gossip_directly` may rely on.
+_STEPS = ("start", "observe", "is_due", "confirm", "send", "receive", "mixing_weights")
 
 
 @component
@@ -110,7 +111,7 @@ class Peer(Federated):
         """
         is_written = has_step(self, "gossip_directly")
         is_plain = problem.reliable and not is_changing(self.graph)
-        return is_written and is_plain and promise_holds(self, "gossip_directly", *_REPLACED)
+        return is_written and is_plain and promise_holds(self, "gossip_directly", *_STEPS)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> ExtendedState:
         agents = stack(self.start(problem, key), problem.agents)
@@ -130,7 +131,8 @@ class Peer(Federated):
             return _gossip_directly(exchange, flow)
         is_due = functools.partial(self.is_due, problem, round=exchange.round)
         due = state.due | jax.vmap(is_due, axis_size=problem.agents)(state.agents)
-        due |= self.calls_everyone and due.any()
+        if self.calls_everyone:
+            due |= due.any()
         flow = flow._replace(state=state._replace(due=jnp.zeros_like(due)))
         flow, sure = exchange.step_all("confirm", flow, lambda _: (), due)
         if not (rounds := self.lockstep_rounds(problem)):

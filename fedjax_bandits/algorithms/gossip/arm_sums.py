@@ -56,6 +56,7 @@ class ArmLearner(Algorithm):
             validation.non_negative("noise_std", self.noise_std)
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:
+        super().check(problem, arrivals)
         changes = problem.sample_set is not None if problem.pool is None else not problem.pool.fixed
         if changes and problem.models == 1:
             raise ValueError(

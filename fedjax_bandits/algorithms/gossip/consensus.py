@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike
 from fedjax_bandits import graphs, kernels, validation
 from fedjax_bandits.algorithms.batched.mixing import Mixing, mixing_of, static_graph
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import Problem
+from fedjax_bandits.interfaces import Arrivals, Problem
 from fedjax_bandits.network.peer import Peer
 
 
@@ -33,6 +33,9 @@ class Consensus(Peer):
         if self.accuracy is not None:
             validation.probability("accuracy", self.accuracy)
             normalise(self, accuracy=float(self.accuracy))
+
+    def check(self, problem: Problem, arrivals: Arrivals) -> None:
+        self._mixing(problem)  # refuses a graph that is too large
 
     def lockstep_rounds(self, problem: Problem) -> int:
         return 1  # a step cannot wait for a late message, nor be skipped if none arrives

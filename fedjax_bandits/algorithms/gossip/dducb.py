@@ -15,7 +15,7 @@ from fedjax_bandits.algorithms.gossip import arm_sums
 from fedjax_bandits.algorithms.gossip.arm_sums import ArmLearner, ArmSums
 from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip
 from fedjax_bandits.components import component, static
-from fedjax_bandits.interfaces import Arrivals, Moment, Offer, Problem, Pull
+from fedjax_bandits.interfaces import Moment, Offer, Problem, Pull
 from fedjax_bandits.network.inbox import Inbox
 
 
@@ -115,10 +115,6 @@ class DDUCB(ArmLearner, Consensus):
         validation.probability("accuracy", self.accuracy)
         Consensus.__post_init__(self)
         validation.non_negative("eta", self.eta)
-
-    def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        super().check(problem, arrivals)
-        self._steps(problem)
 
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
         return arm_sums.summing_risk(state.agents.acting)

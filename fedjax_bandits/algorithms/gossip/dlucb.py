@@ -14,7 +14,7 @@ from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip
 from fedjax_bandits.algorithms.linear import models
 from fedjax_bandits.algorithms.linear.learner import RidgeLearner
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Arrivals, Moment, Offer, Problem, Pull, Sparse
+from fedjax_bandits.interfaces import Moment, Offer, Problem, Pull, Sparse
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.network.inbox import Inbox
 
@@ -78,9 +78,8 @@ class DLUCB(RidgeLearner, Consensus):
             queue: Any = stack(blank, self._steps(problem))
         else:
             queue = stack(Gossip(blank, blank), self._steps(problem), problem.agents)
-        return Agent(
-            models.prior_models(problem, self.ridge), models.no_sums(problem), blank, queue
-        )
+        prior = models.prior_models(problem, self.ridge)
+        return Agent(prior, models.no_sums(problem), blank, queue)
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         return self._pick(agent.models, offer)
@@ -104,9 +103,8 @@ class DLUCB(RidgeLearner, Consensus):
         ages = jnp.arange(self._steps(problem))
         mixed = inbox.mixed(Sparse(agent.queue.current, ages < now.round)).rows
         queue = jax.vmap(self._stepped, (None, 0, 0, 0))(problem, agent.queue, mixed, ages)
-        oldest = _sums_of(
-            take(queue.current, len(ages) - 1), jnp.full(problem.agents, problem.agents**2.0)
-        )
+        weights = jnp.full(problem.agents, problem.agents**2, float)
+        oldest = _sums_of(take(queue.current, len(ages) - 1), weights)
         return self._with_arrived(problem, agent._replace(queue=queue), oldest, now.round)
 
     def _with_arrived(self, problem: Problem, agent: Agent, arrived: Sums, round: Array) -> Agent:
@@ -124,9 +122,6 @@ class DLUCB(RidgeLearner, Consensus):
 
     def _default_accuracy(self, problem: Problem) -> float:
         return 1 / (4 * problem.dim + 1)
-
-    def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        self._steps(problem)
 
     def refuses_link(self, direction: str) -> str | None:
         if direction == "reward":
@@ -159,9 +154,8 @@ def _pushed(new: Array, queue: Array) -> Array:
 
 
 def _sums_of(rows: Rows, weights: Float[Array, " rows"]) -> Sums:
-    """Return the weighted X'X and X'y of each model. They count as one pull."""
+    """Return the weighted X'X and X'y of each model. Its `pulls` counts one addition."""
     x, y = rows
     each = x[..., :, None] * x[..., None, :], x * y[:, None, None]
-    return Sums(
-        *(einsum("r,r...->...", weights, part) for part in each), jnp.ones(x.shape[1], jnp.int32)
-    )
+    gram, reward_sum = (einsum("r,r...->...", weights, part) for part in each)
+    return Sums(gram, reward_sum, jnp.ones(len(gram), jnp.int32))

@@ -12,7 +12,7 @@ from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip
 from fedjax_bandits.algorithms.linear import models
 from fedjax_bandits.algorithms.linear.learner import RidgeLearner
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Arrivals, Moment, Offer, Problem, Pull
+from fedjax_bandits.interfaces import Moment, Offer, Problem, Pull
 from fedjax_bandits.kernels import RidgeModel, Sums
 from fedjax_bandits.network.inbox import Inbox
 
@@ -132,9 +132,6 @@ class RCDLUCB(RidgeLearner, Consensus):
 
     def _default_accuracy(self, problem: Problem) -> float:
         return 1 / (2 * problem.dim + 1)
-
-    def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        self._steps(problem)
 
     def acting_estimates(self, problem: Problem, state: Any) -> Array:
         return state.agents.models.estimate
