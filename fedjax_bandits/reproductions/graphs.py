@@ -97,35 +97,33 @@ def _draw(
     settings: dict[str, _Setting], connectivity: "DataFrame", losses: "DataFrame"
 ) -> "Figure":
     from fedjax_bandits.plotting.drawing import finish_axes
+    from fedjax_bandits.plotting.log_ticks import use_plain_ticks
     from fedjax_bandits.plotting.styles import family_style
 
+    def draw_regret(panel: Any, x: Any, rows: "DataFrame", label: str, style: Any) -> None:
+        panel.plot(x, rows["regret"], label=label, **style)
+        panel.errorbar(x, rows["regret"], rows["regret_se"], fmt="none", color=style["color"])
+
     figure, panels = new_panels(len(settings), 3)
-    gap = "Spectral gap, from a chain to the complete graph"
     for (row, setting), (by_gap, cost, by_loss) in zip(settings.items(), panels, strict=True):
+        for panel in (by_gap, by_loss):
+            alone = connectivity.loc[row].loc[_ALONE, "regret"].item()
+            panel.axhline(alone, color="grey", linestyle=":", label=_ALONE)
         for label in setting.on_graph:
             graphs, lossy = connectivity.loc[row].loc[label], losses.loc[row].loc[label]
-            style = family_style(by_gap, label)
+            style = family_style(by_gap, label.replace(" ", ""))
+            draw_regret(by_gap, graphs["spectral_gap"], graphs, label, style)
+            draw_regret(by_loss, lossy.index, lossy, label, style)
             cost.plot(graphs["spectral_gap"], graphs["scalars"], **style)
-            for panel, x, line in (
-                (by_gap, graphs["spectral_gap"], graphs),
-                (by_loss, lossy.index, lossy),
-            ):
-                panel.plot(x, line["regret"], label=label, **style)
-                panel.errorbar(
-                    x, line["regret"], line["regret_se"], fmt="none", color=style["color"]
-                )
-        alone = connectivity.loc[(row, _ALONE, "none"), "regret"]
-        for panel in (by_gap, by_loss):
-            panel.axhline(alone, color="grey", linestyle=":", label=_ALONE)
         by_loss.sharey(by_gap)
-        for panel, x, y in (
-            (by_gap, gap, "Final regret"),
-            (cost, gap, "Scalars sent"),
-            (by_loss, "Share of messages lost, on a ring", "Final regret"),
-        ):
-            panel.set(xscale="log" if x == gap else "linear", yscale="log")
+        for panel, y in ((by_gap, "Final regret"), (cost, "Scalars sent")):
+            panel.set(xscale="log", yscale="log")
+            finish_axes(panel, "Spectral gap (1 is the complete graph)", y, math=False)
+            use_plain_ticks(panel.xaxis)
+            use_plain_ticks(panel.yaxis)
+        finish_axes(by_loss, "Share of messages lost, on a ring", "Final regret", math=False)
+        for panel in (by_gap, cost, by_loss):
             panel.set_title(setting.title, fontsize="medium")
-            finish_axes(panel, x, y, math=False)
     legend_below(figure, columns=7)
     return figure
 
