@@ -87,7 +87,7 @@ class PerfectLinks:
         """Send a message to or from each agent that `sent` marks."""
         count = exchange.problem.agents
         sizes = jax.vmap(functools.partial(_size, exchange), axis_size=count)(rows)
-        return all_counted(flow, direction, np.arange(count), *sizes, sent), rows, sent
+        return _all_counted(flow, direction, np.arange(count), *sizes, sent), rows, sent
 
     def cross_edges(
         self, exchange: Any, flow: Flow, edges: Any, rows: Any, weights: Array, sent: Any
@@ -96,7 +96,7 @@ class PerfectLinks:
         size_each = jax.vmap(functools.partial(_size, exchange), axis_size=exchange.problem.agents)
         sizes = take(size_each(rows), edges.senders)
         along = take(jax.vmap(messages.only_carried, axis_size=edges.agents)(rows), edges.senders)
-        return all_counted(flow, "peer", edges.senders, *sizes, sent), along, sent
+        return _all_counted(flow, "peer", edges.senders, *sizes, sent), along, sent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,7 +145,7 @@ class ImperfectLinks(PerfectLinks):
             return self._fate_and_size(exchange, take(rows, sender), route)
 
         fates, scalars, bits = jax.vmap(along)(edges.senders, edges.receivers)
-        flow = all_counted(flow, "peer", edges.senders, scalars, bits, sent)
+        flow = _all_counted(flow, "peer", edges.senders, scalars, bits, sent)
         lost = ~fates.arrives_at_once
         if (buffer := flow.network.in_flight.get("peer")) is not None:
             held = (fates.held & sent, (fates.message, weights), edges.senders, fates.due)
@@ -217,7 +217,7 @@ def _counted(
     return _with_senders(flow, direction, traffic, sender, count)
 
 
-def all_counted(
+def _all_counted(
     flow: Flow, direction: str, senders: Any, scalars: Array, bits: Array, sent: Any
 ) -> Flow:
     traffic = with_all_sent(flow.info.traffic, direction, scalars, bits, sent)

@@ -16,10 +16,10 @@ from fedjax_bandits.components import component, normalise
 from fedjax_bandits.graphs import as_graph, is_changing, read_graph
 from fedjax_bandits.interfaces import Moment, Problem, promise_holds
 from fedjax_bandits.interfaces.messages import only_where
-from fedjax_bandits.interfaces.traffic import BITS, whole
+from fedjax_bandits.interfaces.traffic import ExchangeInfo, Traffic, whole
 from fedjax_bandits.network import buffers
 from fedjax_bandits.network.agents import ExtendedState, own_key, typed_like
-from fedjax_bandits.network.crossing import Flow, all_counted, with_buffer
+from fedjax_bandits.network.crossing import Flow, with_buffer
 from fedjax_bandits.network.exchange import Exchange, both
 from fedjax_bandits.network.federated import Federated
 from fedjax_bandits.network.inbox import Arrived, Edges, Inbox
@@ -182,10 +182,13 @@ def _gossip_directly(exchange: Exchange, flow: Flow) -> Flow:
     peer, problem, state = exchange.algorithm, exchange.problem, flow.state
     agents, scalars = peer.gossip_directly(problem, state.agents, exchange.round)
     agents = typed_like(state.agents, agents, "gossip_directly")
-    flow = flow._replace(state=state._replace(agents=agents, due=jnp.zeros_like(state.due)))
-    senders = as_graph(peer.graph).pairs(problem.agents)[0].astype(np.int32)
-    scalars = take(jnp.broadcast_to(whole(scalars), problem.agents), senders)
-    return all_counted(flow, "peer", senders, scalars, jnp.full(len(senders), BITS), scalars != 0)
+    senders = as_graph(peer.graph).pairs(problem.agents)[0]
+    degrees, scalars = np.bincount(senders, minlength=problem.agents), whole(scalars)
+    messages, total = (degrees * (scalars != 0)).astype(jnp.int32), jnp.sum(degrees * scalars)
+    fits = jnp.all(scalars >= 0) & (jnp.sum(degrees * 1.0 * scalars) < jnp.iinfo(total.dtype).max)
+    traffic = Traffic.of(peer=(jnp.sum(messages, dtype=jnp.int32), jnp.where(fits, total, -1)))
+    info = ExchangeInfo(traffic, senders=None if flow.info.senders is None else messages)
+    return Flow(state._replace(agents=agents, due=jnp.zeros_like(state.due)), info)
 
 
 def _weights(peer: Peer, problem: Problem, edges: Edges, present: Any) -> Array:

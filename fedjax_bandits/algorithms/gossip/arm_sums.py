@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from fedjax_bandits import kernels, validation
+from fedjax_bandits._jax import control
 from fedjax_bandits._jax.linalg import on_cpu, once
-from fedjax_bandits._jax.stacks import add
+from fedjax_bandits._jax.stacks import put, stack, take
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem
 from fedjax_bandits.interfaces.left_out import Rewards, noise_for, or_one
@@ -29,13 +30,12 @@ def no_pulls(problem: Problem) -> ArmSums:
 
 def with_pulls(sums: ArmSums, arm: Array, reward: Array, weight: ArrayLike) -> ArmSums:
     """Add any number of pulls, each with its weight."""
-    weight = jnp.asarray(weight, float)
+    arm, reward, weight = map(jnp.ravel, (arm, reward, jnp.asarray(weight, float)))
     new = ArmSums(weight * reward, weight)
     if on_cpu():
-        return add(sums, arm, new)
-    # A GPU would add to a repeated index in no fixed order.
-    is_arm = arm.reshape(-1, 1) == jnp.arange(len(sums.count), dtype=jnp.int32)
-    return jax.tree.map(lambda old, x: old + jnp.sum(is_arm * x.reshape(-1, 1), axis=0), sums, new)
+        return _one_by_one(sums, arm, new)
+    is_arm = arm == jnp.arange(len(sums.count), dtype=jnp.int32)[:, None]
+    return jax.tree.map(lambda old, more: old + jnp.sum(is_arm * more, axis=1), sums, new)
 
 
 def summing_risk(sums: ArmSums) -> Array:
@@ -86,11 +86,32 @@ def _upper_bounds(sums: ArmSums, variance: Array) -> Array:
     return jnp.where(sums.count < _NO_PULL, _UNTRIED, bounds)
 
 
+@jax.custom_batching.custom_vmap
+def _one_by_one(sums: ArmSums, arms: Array, new: ArmSums) -> ArmSums:
+    def add_one(sums: ArmSums, pull: tuple[Array, ArmSums]) -> tuple[ArmSums, None]:
+        arm, more = pull
+        return put(sums, arm, jax.tree.map(jnp.add, take(sums, arm), more)), None
+
+    return control.scan(add_one, sums, (arms, new))[0]
+
+
+# Speed. Under `vmap`, both treat all agents' arms as one long row, which is faster on a CPU.
+
+
 @_upper_bounds.def_vmap
-def _of_all_agents(size: int, batched: list[Any], sums: ArmSums, variance: Array) -> Any:
-    """A CPU vectorises the roots of one long row, but not those of many short ones."""
+def _bounds_of_all(size: int, batched: list[Any], sums: ArmSums, variance: Array) -> Any:
     if batched[1] or not all(batched[0]):
         axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
         return jax.vmap(_upper_bounds.fun, axes)(sums, variance), True
     bounds = once(lambda: _upper_bounds(jax.tree.map(jnp.ravel, sums), variance))
     return bounds.reshape(sums.count.shape), True
+
+
+@_one_by_one.def_vmap
+def _pulls_of_all(size: int, batched: list[Any], *operands: Any) -> Any:
+    sums, arms, new = jax.tree.map(
+        lambda is_batched, leaf: leaf if is_batched else stack(leaf, size), tuple(batched), operands
+    )
+    places = arms + sums.count.shape[1] * jnp.arange(size, dtype=jnp.int32)[:, None]
+    rows = _one_by_one(*jax.tree.map(jnp.ravel, (sums, places, new)))
+    return ArmSums(*(row.reshape(size, -1) for row in rows)), ArmSums(True, True)  # type: ignore[arg-type]

@@ -27,7 +27,6 @@ class Rows(NamedTuple):
 
 
 class Agent(NamedTuple):
-    models: RidgeModel  # of `held`
     held: Sums
     pull: Rows  # of this round, or zeros
     queue: Any  # a `Gossip` of `Rows`, `[steps, agents]`, newest first; see also `gossip_directly`
@@ -78,11 +77,10 @@ class DLUCB(RidgeLearner, Consensus):
             queue: Any = stack(blank, self._steps(problem))
         else:
             queue = stack(Gossip(blank, blank), self._steps(problem), problem.agents)
-        prior = models.prior_models(problem, self.ridge)
-        return Agent(prior, models.no_sums(problem), blank, queue)
+        return Agent(models.no_sums(problem), blank, queue)
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
-        return self._pick(agent.models, offer)
+        return self._pick(models.fit(agent.held, self.ridge), offer)
 
     def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
         features = put(agent.pull.features, models.model_of(problem, pull), pull.features)
@@ -112,7 +110,7 @@ class DLUCB(RidgeLearner, Consensus):
         steps, own = self._steps(problem), _sums_of(stack(agent.pull, 1), jnp.ones(1))
         held = select(round == steps, zeros_like(agent.held), agent.held)
         held = kernels.add_sums(held, select(round < steps, own, arrived))
-        return Agent(models.fit(held, self.ridge), held, zeros_like(agent.pull), agent.queue)
+        return Agent(held, zeros_like(agent.pull), agent.queue)
 
     # Settings and diagnostics.
 
@@ -129,10 +127,13 @@ class DLUCB(RidgeLearner, Consensus):
         return super().refuses_link(direction)
 
     def acting_estimates(self, problem: Problem, state: Any) -> Array:
-        return state.agents.models.estimate
+        return self._fitted(state.agents).estimate
 
     def rounding_risk(self, problem: Problem, state: Any) -> Array:
-        return kernels.fit_risk(state.agents.models, state.agents.held.pulls)
+        return kernels.fit_risk(self._fitted(state.agents), state.agents.held.pulls)
+
+    def _fitted(self, agents: Agent) -> RidgeModel:
+        return jax.vmap(models.fit, (0, None))(agents.held, self.ridge)
 
     # Speed. None of this changes a result.
 

@@ -178,7 +178,8 @@ class MPUCB(ArmLearner, Peer):
         acted = own.round == round
         arms = jnp.c_[jnp.where(acted, own.arm, -1), recent.arms[:, :-1]]
         rewards = jnp.c_[own.reward_sum, recent.rewards[:, :-1]]
-        arm, reward = take((arms, rewards), (sources.astype(np.int32), (distances - 1) * is_near))
+        places = (sources * arms.shape[1] + (distances - 1) * is_near).astype(np.int32)
+        arm, reward = take((arms.ravel(), rewards.ravel()), places)
         is_new = is_near & (arm >= 0)
         known = jax.vmap(arm_sums.with_pulls)(agents.known, jnp.maximum(arm, 0), reward, is_new)
         unsent = jnp.sum(is_new & (distances < hops), axis=1, dtype=jnp.int32)
