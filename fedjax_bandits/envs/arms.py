@@ -40,8 +40,8 @@ class Arms(Environment):
     def __post_init__(self) -> None:
         validation.non_negative("noise_std", self.noise_std)
         validation.one_of("rewards", self.rewards, ("gaussian", "bernoulli"))
-        first = self.means[0] if isinstance(self.means, list | tuple) and self.means else None
-        rows = {"agents": None} if np.ndim(first) or np.ndim(self.means) > 1 else {}  # or ragged
+        axes = getattr(self.means, "ndim", None) or np.array(self.means, object).ndim
+        rows = {"agents": None} if axes > 1 else {}
         means = validation.array("means", self.means, **rows, arms=None)
         if self.rewards == "bernoulli" and isinstance(means, np.ndarray):
             for mean in (means.min(), means.max()):

@@ -62,7 +62,9 @@ def _study(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
         "8 neighbours": networkx.circulant_graph(_AGENTS, [1, 2, 3, 4]),
         "complete": "complete",
     }
-    results, by_graph, by_loss, settings = {}, {}, {}, _settings()
+    by_graph: dict[str, DataFrame] = {}
+    by_loss: dict[str, DataFrame] = {}
+    results, settings = {}, _settings()
     for row, (_, env, on_graph, alone) in settings.items():
         connected: dict[Any, fb.Algorithm] = {(_ALONE, "none"): alone}
         lossy: dict[Any, fb.Algorithm] = {}

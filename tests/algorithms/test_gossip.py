@@ -7,6 +7,7 @@ import pytest
 
 import fedjax_bandits as fb
 from benchmarks.baselines import plain_graphs as plain
+from tests._jax.forms import forms_for
 
 ROUNDS, AGENTS, ARMS, DIM = 200, 6, 5, 3
 EVERYONE, RING = fb.arrivals.Everyone(AGENTS), plain.ring(AGENTS)
@@ -105,6 +106,14 @@ def test_and_on_other_graphs(name, graph, settings):
     run = play(getattr(fb, name)(graph, **settings), features, means, rewards)
     matrix = nx.to_numpy_array(graph, range(AGENTS), dtype=bool)
     assert_played(run, *in_numpy(name, matrix, features, rewards, **settings))
+
+
+@pytest.mark.slow
+def test_so_does_the_form_for_accelerators():
+    features, means, rewards = draws("MPUCB", 4)
+    with forms_for("gpu"):
+        run = play(fb.MPUCB(), features, means, rewards)
+    assert_played(run, *plain.mpucb(RING, rewards))
 
 
 def pass_records(edges, delays, ids, hops):

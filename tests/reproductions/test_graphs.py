@@ -17,6 +17,7 @@ def only_dducb_on_a_ring(_, entries, env, arrivals, **sizes):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Data has no positive values")  # random play sends nothing
 def test_the_tables_and_the_figure_hold_true_runs():
     outputs = REPRODUCTIONS["graphs"].run(only_dducb_on_a_ring, *SIZES.values())
     algorithms = {"bare": fb.DDUCB(), "lossy": fb.Networked(fb.DDUCB(), peer=fb.links.Lossy(0.5))}

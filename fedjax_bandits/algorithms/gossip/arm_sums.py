@@ -21,7 +21,7 @@ _UNTRIED = 1e30  # above any upper bound
 
 class ArmSums(NamedTuple):
     reward_sum: Float[Array, " arms"]
-    count: Float[Array, " arms"]  # gossip makes fractions of it
+    pulls: Float[Array, " arms"]  # gossip makes fractions of it
 
 
 def no_pulls(problem: Problem) -> ArmSums:
@@ -34,13 +34,13 @@ def with_pulls(sums: ArmSums, arm: Array, reward: Array, weight: ArrayLike) -> A
     new = ArmSums(weight * reward, weight)
     if on_cpu():
         return _one_by_one(sums, arm, new)
-    is_arm = arm == jnp.arange(len(sums.count), dtype=jnp.int32)[:, None]
+    is_arm = arm == jnp.arange(len(sums.pulls), dtype=jnp.int32)[:, None]
     return jax.tree.map(lambda old, more: old + jnp.sum(is_arm * more, axis=1), sums, new)
 
 
 def summing_risk(sums: ArmSums) -> Array:
     """Bound the relative rounding error of sums that grew by about one pull at a time."""
-    return jnp.finfo(sums.count.dtype).eps * jnp.max(sums.count)
+    return jnp.finfo(sums.pulls.dtype).eps * jnp.max(sums.pulls)
 
 
 @component
@@ -81,9 +81,9 @@ class ArmLearner(Algorithm):
 
 @jax.custom_batching.custom_vmap
 def _upper_bounds(sums: ArmSums, variance: Array) -> Array:
-    share = 1 / jnp.maximum(sums.count, _NO_PULL)
+    share = 1 / jnp.maximum(sums.pulls, _NO_PULL)
     bounds = sums.reward_sum * share + jnp.sqrt(variance * share)
-    return jnp.where(sums.count < _NO_PULL, _UNTRIED, bounds)
+    return jnp.where(sums.pulls < _NO_PULL, _UNTRIED, bounds)
 
 
 @jax.custom_batching.custom_vmap
@@ -104,7 +104,7 @@ def _bounds_of_all(size: int, batched: list[Any], sums: ArmSums, variance: Array
         axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
         return jax.vmap(_upper_bounds.fun, axes)(sums, variance), True
     bounds = once(lambda: _upper_bounds(jax.tree.map(jnp.ravel, sums), variance))
-    return bounds.reshape(sums.count.shape), True
+    return bounds.reshape(sums.pulls.shape), True
 
 
 @_one_by_one.def_vmap
@@ -112,6 +112,6 @@ def _pulls_of_all(size: int, batched: list[Any], *operands: Any) -> Any:
     sums, arms, new = jax.tree.map(
         lambda is_batched, leaf: leaf if is_batched else stack(leaf, size), tuple(batched), operands
     )
-    places = arms + sums.count.shape[1] * jnp.arange(size, dtype=jnp.int32)[:, None]
+    places = arms + sums.pulls.shape[1] * jnp.arange(size, dtype=jnp.int32)[:, None]
     rows = _one_by_one(*jax.tree.map(jnp.ravel, (sums, places, new)))
     return ArmSums(*(row.reshape(size, -1) for row in rows)), ArmSums(True, True)  # type: ignore[arg-type]

@@ -48,7 +48,7 @@ class RCDLUCB(RidgeLearner, Consensus):
     3. On a call, every agent's unsent sums become its travelling ones. In each of the next S
        rounds, a copy of them takes one step of Chebyshev gossip: d^2 + d scalars an edge.
     4. After the last step, an agent adds N times the result to its held sums, and clears the
-       travelling ones.
+       travelling ones. The next call can come in the round after that.
 
     With |lambda_2| the second eigenvalue of `kernels.mixing_matrix`,
 
