@@ -1,4 +1,4 @@
-"""What the algorithms beyond the linear model share: two settings, and one model for all arms."""
+"""The base of the UCB algorithms that take only a number or a schedule as their radius."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY

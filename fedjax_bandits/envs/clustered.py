@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fedjax_bandits import validation
 from fedjax_bandits._jax import control, random
 from fedjax_bandits.components import component, static
+from fedjax_bandits.envs.pool import unit_vectors
 from fedjax_bandits.envs.uniform_box import box_draw, box_sampler
 from fedjax_bandits.interfaces import Draw, Environment
 
@@ -55,7 +56,7 @@ class Clustered(Environment):
 
     def init(self, key: PRNGKeyArray, agents: int) -> Float[Array, "agents dim"]:
         def add_centre(index: Array, centres: Array) -> Array:
-            candidates = _directions(key, index, (_CANDIDATES, self.dim), stream=0)
+            candidates = unit_vectors(key, index, (_CANDIDATES, self.dim), stream=0)
             distances = jnp.linalg.norm(candidates[:, None] - centres, axis=-1)
             is_earlier = jnp.arange(self.clusters) < index
             nearest = jnp.min(distances, axis=1, where=is_earlier, initial=jnp.inf)
@@ -63,7 +64,7 @@ class Clustered(Environment):
 
         def offset(agent: Array) -> Array:
             length = self.spread * random.uniform(key, agent, stream=2)
-            return length * _directions(key, agent, (self.dim,), stream=1)
+            return length * unit_vectors(key, agent, (self.dim,), stream=1)
 
         centres = jnp.zeros((self.clusters, self.dim))
         centres = control.fori_loop(np.int32(0), np.int32(self.clusters), add_centre, centres)
@@ -78,8 +79,3 @@ class Clustered(Environment):
 
     def set_sampler(self, instance: Array) -> Callable[[PRNGKeyArray], Array]:
         return box_sampler(self.dim, self.arms)
-
-
-def _directions(key: PRNGKeyArray, index: Array, shape: tuple[int, ...], stream: int) -> Array:
-    drawn = random.normal(key, index, shape, stream=stream).astype(float)
-    return drawn / jnp.linalg.norm(drawn, axis=-1, keepdims=True)

@@ -198,9 +198,11 @@ class GivenPool(PoolEnvironment):
         return PoolInstance(sets, inner(sets, theta), available, weights, theta[:, 0])
 
 
-def unit_vectors(key: PRNGKeyArray, index: int, shape: tuple[int, ...]) -> Array:
+def unit_vectors(
+    key: PRNGKeyArray, index: ArrayLike, shape: tuple[int, ...], stream: int = 0
+) -> Array:
     """Draw vectors that are uniform on the unit sphere, along the last axis."""
-    vectors = random.normal(key, index, shape).astype(float)
+    vectors = random.normal(key, index, shape, stream=stream).astype(float)
     return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)
 
 

@@ -13,7 +13,7 @@ from fedjax_bandits._jax import control
 from fedjax_bandits.components import is_built_in
 from fedjax_bandits.interfaces.problem import DecisionPool
 
-_ABOUT_ONE = 1 + 1e-6  # rounding alone may take a product of unit vectors past 1
+ABOUT_ONE = 1 + 1e-6  # rounding alone may take a product of unit vectors past 1
 
 
 class Draw(NamedTuple):
@@ -121,6 +121,6 @@ def scale_of(means: ArrayLike) -> ArrayLike:
     """Return the `reward_scale` of some means, which may be traced. NaN is skipped."""
     if isinstance(means, jax.core.Tracer):
         largest = jnp.nanmax(jnp.abs(means.astype(float)), initial=0)
-        return jnp.where(largest > _ABOUT_ONE, largest, 1)
+        return jnp.where(largest > ABOUT_ONE, largest, 1)
     size = float(np.nanmax(np.abs(np.asarray(means, float)), initial=0))
-    return size if size > _ABOUT_ONE else 1.0
+    return size if size > ABOUT_ONE else 1.0

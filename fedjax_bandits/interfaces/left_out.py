@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 import jax
 from jaxtyping import ArrayLike
 
-from fedjax_bandits.components import normalise
+from fedjax_bandits.components import is_component, normalise
 
 Part = TypeVar("Part")
 _LITTLE_NOISE = 0.01
@@ -61,17 +61,13 @@ def with_changes(part: Part, changes_of: Callable[[Any], dict[str, Any]]) -> Par
     changes = {}
     for field in dataclasses.fields(part):  # type: ignore[arg-type]
         value = getattr(part, field.name)
-        if field.metadata.get("static") and not _is_component(value):
+        if field.metadata.get("static") and not is_component(value):
             continue
-        old, structure = jax.tree.flatten(value, is_leaf=_is_component)
-        new = [with_changes(one, changes_of) if _is_component(one) else one for one in old]
+        old, structure = jax.tree.flatten(value, is_leaf=is_component)
+        new = [with_changes(one, changes_of) if is_component(one) else one for one in old]
         if any(one is not other for one, other in zip(old, new, strict=True)):
             changes[field.name] = jax.tree.unflatten(structure, new)
     if changes := changes | changes_of(part):
         part = copy.copy(part)
         normalise(part, **changes)
     return part
-
-
-def _is_component(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)

@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from fedjax_bandits._jax.linalg import cholesky_solve, matmul
 
 TIE_MARGIN = 1e-5
+UNKNOWN_GAIN = 1e30  # a bound that always leads to the exact test
 
 
 def determinant_gain(

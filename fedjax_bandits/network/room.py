@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from fedjax_bandits._jax import random
+from fedjax_bandits.components import group_alike
 from fedjax_bandits.interfaces import Algorithm, Link, Problem
 from fedjax_bandits.interfaces.left_out import with_changes
 from fedjax_bandits.interfaces.link import WAYS
@@ -28,14 +28,12 @@ def with_room(algorithms: dict[str, Algorithm], problem: Problem) -> dict[str, A
 
     Entries that differ only in numbers get the same sizes, so they still share a program.
     """
-    groups: dict[Any, dict[str, Networked]] = {}
-    for label, algorithm in algorithms.items():
-        if (links := links_of(algorithm)) and links.buffer is None:
-            leaves, structure = jax.tree.flatten(algorithm)
-            groups.setdefault((structure, *map(np.shape, leaves)), {})[label] = links
+    found = {label: links_of(algorithm) for label, algorithm in algorithms.items()}
+    unsized = {label: links for label, links in found.items() if links and links.buffer is None}
     sized = dict(algorithms)
-    for group in groups.values():
-        inner = innermost_problem(algorithms[next(iter(group))], problem)
+    for labels in group_alike({label: algorithms[label] for label in unsized}):
+        group = {label: unsized[label] for label in labels}
+        inner = innermost_problem(algorithms[labels[0]], problem)
         room = {way: max(_places(links, inner, way) for links in group.values()) for way in WAYS}
         places = tuple(item for item in room.items() if item[1])
         sized |= {label: with_places(algorithms[label], places) for label in group}

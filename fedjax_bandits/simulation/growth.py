@@ -25,9 +25,8 @@ def stored_job(stored: dict[str, Any], job: Job) -> Job:
     rounds, record = stored["rounds"], stored["record"]
     if record == describe(job.record, rounds):
         record = job.record
-    elif isinstance(
-        record, dict
-    ):  # it was too long to be listed, so only its length and digest are known
+    elif isinstance(record, dict):
+        # It was too long to be listed, so only its length and digest are known.
         spread = recorded_rounds(record["shape"][0], rounds)
         is_spread = record == describe(spread, rounds)
         record = spread if is_spread else np.append(np.zeros(len(spread) - 1, int), rounds)

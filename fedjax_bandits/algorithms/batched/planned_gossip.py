@@ -16,7 +16,7 @@ from fedjax_bandits.network.peer import Peer
 _ACCURACY = 0.01  # DecBE-LUCB's default
 
 
-class Gossip(NamedTuple):
+class Message(NamedTuple):
     reward_sum: Float[Array, " dim"]  # an estimate of the new theta
 
 
@@ -38,14 +38,14 @@ class PlannedLinUCB(planned_linucb.PlannedLinUCB, Peer):
     def _exchange_round(self, problem: Problem, end: Array) -> Array:
         return end + (self.lockstep_rounds(problem) - 1)
 
-    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Gossip]:
+    def send(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Message]:
         is_first = now.round == agent.end
         values = kernels.when(is_first, _first_values, agent.exchange, self, problem, agent)
-        return agent._replace(exchange=values), Gossip(values[1])
+        return agent._replace(exchange=values), Message(values[1])
 
     def receive(self, problem: Problem, agent: Agent, answer: Inbox, now: Moment) -> Agent:
         (earlier, current), eigenvalue = agent.exchange, self._mixing(problem).eigenvalue
-        mixed = answer.mixed(Gossip(current)).reward_sum
+        mixed = answer.mixed(Message(current)).reward_sum
         following = kernels.chebyshev_step(earlier, mixed, now.round - agent.end, eigenvalue)
         agent = agent._replace(exchange=(current, following))
         is_last = now.round == self._exchange_round(problem, agent.end)

@@ -14,9 +14,8 @@ from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import SERVER, Moment, Offer, Post, Problem, Pull, Shortcut
 from fedjax_bandits.interfaces.left_out import noise_of, or_one
 from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.kernels.trigger import UNKNOWN_GAIN
 from fedjax_bandits.network.federated import Federated
-
-_UNKNOWN_GAIN = 1e30  # a bound that always leads to the exact test
 
 
 class Arms(NamedTuple):
@@ -146,14 +145,14 @@ class FALinPE(GapSearch, Federated):
         unsent = kernels.add_sums(agent.unsent, kernels.pull_sums(pull.features, pull.reward))
         latest = Seen(pull.arm, pull.features, pull.offer.available)
         agent = Agent(agent.arms, latest, download, unsent, gain)
-        return agent, self._is_due(problem, agent)
+        return agent, self._should_upload(problem, agent)
 
     def confirm(self, problem: Problem, agent: Agent, now: Moment) -> tuple[Agent, Array]:
         gain = kernels.determinant_gain(agent.download.model.factor, agent.unsent.gram)
         agent = agent._replace(gain=gain)
-        return agent, self._is_due(problem, agent)
+        return agent, self._should_upload(problem, agent)
 
-    def _is_due(self, problem: Problem, agent: Agent) -> Array:
+    def _should_upload(self, problem: Problem, agent: Agent) -> Array:
         gamma1, gamma2 = self._gammas(problem)
         pulls = agent.download.pulls + agent.download.model.updates  # a lazy agent makes no updates
         has_gained = kernels.trigger_fires(agent.gain, jnp.log1p(gamma1))
@@ -180,7 +179,7 @@ class FALinPE(GapSearch, Federated):
         download = totals[1].or_else(lambda: self._fitted(problem, agent.arms, totals[0].sums)[0])
         return agent._replace(
             download=select(download.pulls >= agent.download.pulls, download, agent.download),
-            gain=jnp.where(agent.unsent.pulls > 0, _UNKNOWN_GAIN, agent.gain),
+            gain=jnp.where(agent.unsent.pulls > 0, UNKNOWN_GAIN, agent.gain),
         )
 
     def final_answer(self, problem: Problem, state: Any) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
+from fedjax_bandits._jax.masking import select
 from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.algorithms.latest import with_latest
 from fedjax_bandits.algorithms.optimist import Optimist, check_threshold, is_urgent
@@ -62,7 +63,7 @@ class State(NamedTuple):
         return self.server.cliques
 
 
-class Pooled(NamedTuple):
+class Download(NamedTuple):
     """A clique's total, less the receiver's own part, which it knows better than the server."""
 
     round: Int[Array, ""]
@@ -206,15 +207,15 @@ class HetoFedBandit(Optimist, Federated):
     ) -> tuple[Server, Post]:
         total = jax.tree.map(lambda rows: rows.sum(0, rows.dtype), only_where(members, server.sums))
         others = Each(jax.tree.map(jnp.subtract, total, server.sums))
-        pooled = Pooled(now.round, others, Shortcut(kernels.fit_model(total, self.ridge)))
+        pooled = Download(now.round, others, Shortcut(kernels.fit_model(total, self.ridge)))
         return server, Post("receive", pooled, members)
 
-    def receive(self, problem: Problem, agent: Agent, pooled: Pooled, now: Moment) -> Agent:
+    def receive(self, problem: Problem, agent: Agent, pooled: Download, now: Moment) -> Agent:
         model = pooled.model.or_else(
             lambda: kernels.fit_model(kernels.add_sums(pooled.others, agent.own), self.ridge)
         )
         is_newer = pooled.round > agent.served_round  # a slow download may have been overtaken
-        model = jax.tree.map(lambda new, old: jnp.where(is_newer, new, old), model, agent.model)
+        model = select(is_newer, model, agent.model)
         return agent._replace(
             model=model, served_round=jnp.maximum(agent.served_round, pooled.round)
         )

@@ -30,9 +30,8 @@ from fedjax_bandits.interfaces.presets import (
     sizes_optional,
 )
 from fedjax_bandits.kernels import RidgeModel, Sums
+from fedjax_bandits.kernels.trigger import UNKNOWN_GAIN
 from fedjax_bandits.network.federated import Federated
-
-_UNKNOWN_GAIN = 1e30  # a bound that always leads to the exact test
 
 
 class Agent(NamedTuple):
@@ -158,7 +157,7 @@ class FedLinUCB(RidgeLearner, Federated):
         newer = sums.pulls > agent.synced_pulls
         return agent._replace(
             downloaded=totals.models.or_else(lambda: self._fitted(sums, newer, agent.downloaded)),
-            gain=jnp.where(agent.unsent.pulls.any(), _UNKNOWN_GAIN, agent.gain),
+            gain=jnp.where(agent.unsent.pulls.any(), UNKNOWN_GAIN, agent.gain),
             synced_pulls=jnp.maximum(sums.pulls, agent.synced_pulls),
         )
 

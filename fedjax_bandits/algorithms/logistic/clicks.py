@@ -9,13 +9,13 @@ from fedjax_bandits import validation
 from fedjax_bandits.interfaces import Pull
 from fedjax_bandits.interfaces.left_out import Rewards
 
-NO_CLICKS = (
+OUT_OF_RANGE = (
     "some rewards lay outside [0, 1], which a logistic model cannot fit; rescale them to that "
     "range or turn them into 0 and 1, or use a linear algorithm such as OFUL"
 )
 
 
-def is_no_click(pull: Pull) -> Array:
+def is_out_of_range(pull: Pull) -> Array:
     return (pull.reward < 0) | (pull.reward > 1)
 
 

@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels
 from fedjax_bandits._jax.linalg import inner
+from fedjax_bandits._jax.masking import select
 from fedjax_bandits._jax.stacks import put, take
 from fedjax_bandits.algorithms.logistic import clicks
 from fedjax_bandits.algorithms.optimist import Optimist, check_threshold, is_urgent
@@ -144,7 +145,7 @@ class FedGLBUCB(Optimist, Federated):
             unsent=agent.unsent + jnp.outer(pull.features, pull.features),
             history=agent.history._replace(pulls=agent.history.pulls + pull.active),
             recent=kernels.add_to_history(agent.recent, pull.features, pull.reward, pull.active),
-            saw_no_click=agent.saw_no_click | clicks.is_no_click(pull),
+            saw_no_click=agent.saw_no_click | clicks.is_out_of_range(pull),
         )
         return agent, self._calls(problem, agent) | (agent.recent.pulls == BLOCK)
 
@@ -220,9 +221,7 @@ class FedGLBUCB(Optimist, Federated):
         synced = download.learner.or_else(lambda: self._synced(download.gram, download.theta))
         is_newer = download.round >= agent.synced_round  # a slow download may have been overtaken
         return agent._replace(
-            learner=jax.tree.map(
-                lambda new, old: jnp.where(is_newer, new, old), synced, agent.learner
-            ),
+            learner=select(is_newer, synced, agent.learner),
             synced_round=jnp.maximum(agent.synced_round, download.round),
         )
 
@@ -258,7 +257,7 @@ class FedGLBUCB(Optimist, Federated):
 
     def warnings_for(self, problem: Problem, state: Any) -> dict[str, ArrayLike]:
         return {
-            clicks.NO_CLICKS: state.agents.saw_no_click.any(),
+            clicks.OUT_OF_RANGE: state.agents.saw_no_click.any(),
             _UNSOLVED: state.server.diverged,
             _TOO_MANY_PULLS: _has_overflowed(state.agents.history),
         }

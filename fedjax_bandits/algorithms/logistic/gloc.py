@@ -68,7 +68,7 @@ class GLOC(Pooled):
         learner, _ = kernels.online_newton_step(
             state.learner, pull.features, pull.reward, self._slope, self.theta_norm, pull.active
         )
-        return State(learner, state.saw_no_click | clicks.is_no_click(pull)), False
+        return State(learner, state.saw_no_click | clicks.is_out_of_range(pull)), False
 
     def acting_estimates(self, problem: Problem, state: State) -> Array:
         return state.learner.model.estimate[None]
@@ -78,7 +78,7 @@ class GLOC(Pooled):
         return jnp.where(jnp.isfinite(state.learner.weights).all(), risk, jnp.nan)
 
     def warnings_for(self, problem: Problem, state: State) -> dict[str, ArrayLike]:
-        return {clicks.NO_CLICKS: state.saw_no_click}
+        return {clicks.OUT_OF_RANGE: state.saw_no_click}
 
     def _left_out(self, rewards: Rewards) -> dict[str, Any]:
         return clicks.radius_for_clicks(self, rewards)

@@ -63,7 +63,7 @@ class UCBGLM(Pooled):
         history = kernels.add_to_history(state.history, *seen)
         theta, converged = kernels.fit_logistic(history, state.model.estimate, self.ridge)
         model = model._replace(estimate=jnp.where(pull.active, theta, state.model.estimate))
-        saw_no_click = state.saw_no_click | clicks.is_no_click(pull)
+        saw_no_click = state.saw_no_click | clicks.is_out_of_range(pull)
         return State(model, history, state.converged & converged, saw_no_click), False
 
     def _left_out(self, rewards: Rewards) -> dict[str, Any]:
@@ -80,4 +80,4 @@ class UCBGLM(Pooled):
             "failed, since Newton's method did not converge; scale the features to a length of "
             "about 1, raise ridge, or use float64"
         )
-        return {clicks.NO_CLICKS: state.saw_no_click, unsolved: ~state.converged}
+        return {clicks.OUT_OF_RANGE: state.saw_no_click, unsolved: ~state.converged}

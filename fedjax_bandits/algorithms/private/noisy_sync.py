@@ -15,11 +15,11 @@ from fedjax_bandits.algorithms.latest import with_latest
 from fedjax_bandits.algorithms.linear import learner, models
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Algorithm, Moment, Problem, Pull, Shortcut
+from fedjax_bandits.interfaces.environment import ABOUT_ONE
 from fedjax_bandits.interfaces.left_out import Rewards, or_one, scale_for, with_changes
 from fedjax_bandits.kernels import RidgeModel, Sums, SumTree, privacy
 from fedjax_bandits.network.federated import Federated
 
-_ABOUT_ONE = 1 + 1e-6  # rounding alone may take a unit vector past 1
 _CLIPPED = (
     "features longer than 1 were clipped, which biases the estimate; divide all features by the "
     "length of the longest",
@@ -178,7 +178,7 @@ def clip(agent: Agent, pull: Pull, bound: ArrayLike) -> tuple[Agent, Pull]:
     that were, less the number that were not.
     """
     sizes = (jnp.linalg.norm(pull.features, axis=-1), jnp.abs(pull.reward) / bound)
-    over = (jnp.stack(sizes) > _ABOUT_ONE).reshape(2, -1).sum(axis=1, dtype=jnp.int32)
+    over = (jnp.stack(sizes) > ABOUT_ONE).reshape(2, -1).sum(axis=1, dtype=jnp.int32)
     surplus = 2 * over - jnp.sum(pull.active, dtype=jnp.int32)
     clipped = (agent.clipped + 2 * surplus) | (over > 0)
     clip_each = jnp.vectorize(privacy.clip_pull, signature="(d),(),()->(d),()")
