@@ -1,10 +1,13 @@
 """An algorithm in the user's own loop."""
 
+import io
 import os
 import secrets
+import sys
 import threading
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -91,8 +94,9 @@ class Policy:
         try:
             job = make_job(algorithm, env, who, rounds, [seed or 0], 1, dtype)
         except ValueError as error:
+            text = str(error).replace(", which the env OutsideWorld does not state", "")
             hint = "; tell Policy what the agents know with sets= or env="
-            raise ValueError(f"{error}{hint * (is_unknown and 'env' in str(error))}") from None
+            raise ValueError(text + hint * (is_unknown and "env" in text)) from None
         if (job.problem.arms, job.problem.dim) != (arms, dim):
             raise ValueError(f"env has arms={job.problem.arms} and dim={job.problem.dim}")
         self._run, self._lock = Run(job, _fresh_keys() if seed is None else None), threading.RLock()
@@ -135,7 +139,13 @@ class Policy:
         with self._lock:
             return self._run.choose(agent, features, available, info)
 
-    def observe(self, agent: Decision | str | int, reward: float) -> None:
+    def observe(
+        self,
+        agent: Decision | str | int | None = None,
+        reward: float | None = None,
+        *,
+        decision: Decision | str | None = None,
+    ) -> None:
         """Give a reward to the agent that earned it. It learns, and exchanges if that is due.
 
         Agents that act at once learn together when their round ends, which is when it has all its
@@ -144,10 +154,15 @@ class Policy:
 
         Args:
             agent: A decision, or its `ticket`. After `choose`, the agent's index.
-            reward: A finite number. If it is refused, the decision still awaits its reward.
+            reward: A finite number, or a click as `True` or `False`. If it is refused, the decision
+                still awaits its reward.
+            decision: Another name for the first argument.
         """
+        if agent is not None and decision is not None:
+            raise ValueError("observe takes either agent or decision, but got both")
+        given = decision if agent is None else agent
         with self._lock:
-            self._run.observe(from_ticket(agent) if isinstance(agent, str) else agent, reward)
+            self._run.observe(from_ticket(given) if isinstance(given, str) else given, reward)
 
     def probabilities(
         self,
@@ -229,17 +244,31 @@ class Policy:
             ValueError: The file is damaged, is from a newer release, or is of another algorithm.
         """
         policy = cls.__new__(cls)
-        policy.__setstate__((policy_file.read(path), algorithm, env))
+        policy._restore(policy_file.read(path), algorithm, env)
         return policy
 
-    def __getstate__(self) -> tuple[policy_file.Stored, Algorithm | None, Environment | None]:
+    def __getstate__(self) -> tuple[policy_file.Stored, bytes]:
         with self._lock:
             stored = self._run.stored()
-        return stored, *policy_file.own_parts(stored, self._run.job)
+        _Pickler(file := io.BytesIO()).dump(policy_file.own_parts(stored, self._run.job))
+        return stored, file.getvalue()
 
-    def __setstate__(self, saved: tuple[policy_file.Stored, Any, Any]) -> None:
-        self._run = Run.restored(saved[0], policy_file.restored_job(*saved))
+    def __setstate__(self, saved: tuple[policy_file.Stored, bytes]) -> None:
+        self._restore(saved[0], *cloudpickle.loads(saved[1]))
+
+    def _restore(self, stored: policy_file.Stored, algorithm: Any, env: Any) -> None:
+        self._run = Run.restored(stored, policy_file.restored_job(stored, algorithm, env))
         self._lock = threading.RLock()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Takes closures such as schedules. A script's classes go by name, as copies are no pytrees."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_of_script = isinstance(value, type) and value.__module__ == "__main__"
+        if is_of_script and getattr(sys.modules["__main__"], value.__name__, None) is value:
+            return NotImplemented
+        return super().reducer_override(value)
 
 
 def _fresh_keys() -> np.ndarray:

@@ -55,12 +55,14 @@ class Pending:
 
     A policy and a copy that was loaded from it number their next decisions alike. So each has a
     random *origin*, and a copy knows how far each earlier origin had counted when it was saved.
+    It forgets an origin whose decisions have all had their rewards.
     """
 
     def __init__(self, pulls: int) -> None:
         self._bits = np.zeros(pulls // 8 + 1, np.uint8).data
         self._origin = secrets.randbits(64)
         self._counts: dict[int, int] = {}  # by origin: its decisions have lower numbers
+        self._is_copy = False
 
     def add(self, number: int, record: bytes) -> Decision:
         self._bits[number >> 3] |= 1 << (number & 7)
@@ -71,9 +73,10 @@ class Pending:
         """Return a decision's turn, if it is one that awaits a reward."""
         number = decision._number
         if number >= self._counts.get(decision._origin, 0):
+            may_be_forgotten = self._is_copy and decision._origin not in self._counts
             raise ValueError(
-                f"{decision} was made by another policy, or after the save that this one was "
-                "loaded from"
+                f"{decision} {'has had its reward already, or ' * may_be_forgotten}was made by "
+                "another policy, or after the save that this one was loaded from"
             )
         if not self._bits[number >> 3] >> (number & 7) & 1:
             raise ValueError(f"{decision} has had its reward already")
@@ -83,16 +86,23 @@ class Pending:
         self._bits[decision._number >> 3] &= ~(1 << (decision._number & 7))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        used = self._bits[: max(self._counts.values(), default=0) // 8 + 1]
+        starts = [0, *self._counts.values()]  # each origin counts on from the one before
+        spans = zip(self._counts.items(), starts, strict=False)
+        counts = {origin: end for (origin, end), start in spans if self._any_between(start, end)}
+        used = self._bits[: max(counts.values(), default=0) // 8 + 1]
         return {
             "pending": np.frombuffer(zlib.compress(used), np.uint8),
-            "origins": np.array(list(self._counts.items()), np.uint64).reshape(-1, 2),
+            "origins": np.array(list(counts.items()), np.uint64).reshape(-1, 2),
         }
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         used = zlib.decompress(arrays["pending"].tobytes())
         self._bits[: len(used)] = used
-        self._counts = dict(arrays["origins"].tolist())
+        self._counts, self._is_copy = dict(arrays["origins"].tolist()), True
+
+    def _any_between(self, start: int, end: int) -> bool:
+        bits = int.from_bytes(self._bits[start >> 3 : (end >> 3) + 1], "little") >> (start & 7)
+        return bool(bits & (1 << end - start) - 1)
 
 
 def from_ticket(ticket: str) -> Decision:

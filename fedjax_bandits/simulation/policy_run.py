@@ -79,8 +79,8 @@ class Run:
             self.history.unrewarded[turn.agent] = turn
         return turn.arm
 
-    def observe(self, given: Decision | int, reward: float) -> None:
-        if not (isinstance(reward, float) and abs(float(reward)) < self._largest_reward):
+    def observe(self, given: Any, reward: Any) -> None:
+        if not (isinstance(reward, (float, bool)) and abs(float(reward)) < self._largest_reward):
             wanted = f"a finite number, less than {self._largest_reward:.2g} in size"
             validation.number("reward", reward, lambda x: abs(x) < self._largest_reward, wanted)
         history, is_decision = self.history, isinstance(given, Decision)

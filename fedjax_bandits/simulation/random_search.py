@@ -15,7 +15,7 @@ _ROUNDING = 1e-3  # the most that a short label may move a draw, in probability
 
 
 def sample(
-    algorithm: Part, /, count: int, name: str | None = None, *, seed: int = 0, **settings: Any
+    algorithm: Part, count: int, name: str | None = None, *, seed: int = 0, **settings: Any
 ) -> dict[str, Part]:
     """Draw `count` different entries at random. The dict that it returns is used like `sweep`'s.
 

@@ -237,3 +237,5 @@ def test_rewards_past_the_assumed_scale_are_refused_and_a_given_scale_is_followe
 def test_an_unknown_noise_is_asked_for():
     with pytest.raises(ValueError, match="give noise_std="):
         fb.Policy(fb.DELB(), agents=2, arms=2, dim=2, rounds=9, sets=np.eye(2)[None])
+    with pytest.raises(ValueError, match=r"about their means; give noise_std=$"):
+        fb.Policy(fb.FedLinUCB.paper(), agents=2, arms=2, dim=2, rounds=9)

@@ -11,6 +11,7 @@ import pytest
 from scipy.special import ndtr
 
 import fedjax_bandits as fb
+from fedjax_bandits.simulation.policy_decisions import Pending
 
 RNG = np.random.default_rng(0)
 PULLS, AGENTS = 120, 3
@@ -77,6 +78,41 @@ def test_memory_does_not_grow_while_no_reward_comes(totals):
     assert grown < 8 * 2000
     totals.observe(first, 1.0)
     assert np.asarray(totals.state[1]).tolist() == [first.round, first.round + 2000]
+
+
+def test_a_decision_and_a_click_may_be_given_by_name(totals):
+    before = np.asarray(totals.state[0])[0]
+    first, second = (totals.decide(0, np.ones((4, 2))) for _ in range(2))
+    with pytest.raises(ValueError, match="either agent or decision"):
+        totals.observe(0, 1.0, decision=first)
+    totals.observe(decision=first, reward=True)
+    totals.observe(decision=second.ticket, reward=False)
+    totals.choose(0, np.ones((4, 2)))
+    totals.observe(agent=0, reward=2.0)
+    np.testing.assert_allclose(np.asarray(totals.state[0])[0] - before, 3)
+
+
+def test_a_copy_keeps_only_the_origins_that_await_a_reward():
+    pending, made, unanswered = Pending(60), [], {4, 7, 8, 9, 47}
+    record = bytes(64)
+    for number in range(60):
+        made.append(pending.add(number, record))
+        if number not in unanswered:
+            pending.remove(made[-1])
+        if number % 3 == 2:
+            arrays, earlier, pending = pending.arrays(), pending, Pending(60)
+            pending.restore(arrays)
+            assert len(arrays["origins"]) == len({n // 3 for n in unanswered if n <= number})
+        if number == 8:  # its number is one that the copy will await too
+            after_the_save = earlier.add(9, record)
+    for number, decision in enumerate(made):
+        if number in unanswered:
+            assert pending.record_of(decision) == record
+        else:
+            with pytest.raises(ValueError, match="has had its reward already"):
+                pending.record_of(decision)
+    with pytest.raises(ValueError, match=r"\) was made by another policy, or after the save"):
+        pending.record_of(after_the_save)
 
 
 def test_threads_may_share_a_policy(totals):

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import fedjax_bandits as fb
@@ -121,6 +122,12 @@ def test_a_pickle_holds_the_last_reward_and_none_of_the_environments_data(tmp_pa
     fb.Policy.load(tmp_path / "policy", fb.OFUL())  # its radius follows the same scale again
     with pytest.raises(ValueError, match=r"algorithm.beta was 3.21, not 1.0"):
         fb.Policy.load(tmp_path / "policy", fb.OFUL(beta=1))
+
+
+def test_a_pickle_holds_a_schedule():
+    policy = fb.Policy(fb.OFUL(beta=optax.linear_schedule(9.0, 0.0, 20)), **SIZES)
+    copy = pickle.loads(pickle.dumps(policy))
+    assert arms_of(go_on(copy, 0, 30)) == arms_of(go_on(policy, 0, 30))
 
 
 def test_a_failed_policy_leaves_the_last_file_as_it_is(tmp_path):

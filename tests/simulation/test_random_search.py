@@ -77,3 +77,8 @@ def test_it_is_a_sweep_in_the_result():
 def test_sample_refuses(count, settings, message):
     with pytest.raises(ValueError, match=message):
         fb.sample(fb.FedLinUCB(), count, **settings)
+
+
+def test_its_arguments_may_be_given_by_name():
+    entries = fb.sample(algorithm=fb.FedLinUCB(), count=2, name="F", alpha=[1, 2])
+    assert sorted(entries) == ["F(alpha=1)", "F(alpha=2)"]
