@@ -27,7 +27,7 @@ from fedjax_bandits.simulation.study import Study
 
 Table = dict[str, Any]
 _SELECTION = ("of", "only", "from_round")
-_STYLE = ("columns", "labels", "bold")
+_STYLE = ("columns", "labels", "bold", "math")
 _TABLES = ("summary", "compare", "slope")
 
 

@@ -30,7 +30,7 @@ _MODULES: dict[type, ModuleType] = {
     fb.Link: fb.links,
     fb.Metric: fb,
 }
-_NOT_SETTINGS = (fb.Algorithm, fb.Problem, fb.DecisionPool, fb.Moment, fb.Post)
+_NOT_SETTINGS = (fb.Algorithm, fb.Problem, fb.DecisionPool, fb.Game, fb.Moment, fb.Post)
 
 
 @dataclasses.dataclass(frozen=True)

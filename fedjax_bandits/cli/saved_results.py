@@ -46,6 +46,7 @@ def summary(
     metric: Annotated[
         str | None, typer.Option(help="What to compare. By default regret, or a log's reward.")
     ] = None,
+    only: Only = None,
 ) -> None:
     """Print the final metrics of saved results."""
     with plain_errors():
@@ -56,7 +57,7 @@ def summary(
 
         if baseline is None and (at_equal or metric):
             raise ValueError(f"--{'at-equal' if at_equal else 'metric'} needs --baseline")
-        loaded = ((str(file), fb.load(file)) for file in _result_files(results))
+        loaded = ((str(file), _loaded(file, only)) for file in _result_files(results))
         tables = {
             name: fb.summary(one)
             if baseline is None
@@ -97,7 +98,7 @@ def plot(
         typer.Option(help="A .png, .pdf or .svg file, or a folder. By default, the result's."),
     ] = None,
     overwrite: Overwrite = False,
-    width: Annotated[str | None, typer.Option(help="column or page, for a paper.")] = None,
+    width: Annotated[str | None, typer.Option(help="column, page or a number of inches.")] = None,
     log: Annotated[str | None, typer.Option(help="The logarithmic axes: x, y or xy.")] = None,
     fit: Annotated[bool, typer.Option("--fit", help="Fit a power law to each line.")] = False,
     bound: Annotated[
@@ -111,7 +112,6 @@ def plot(
     """Draw saved results."""
     with plain_errors():
         from fedjax_bandits.cli.folder import FIGURE_SUFFIXES, save_figure, writing
-        from fedjax_bandits.cli.selection import selected
         from fedjax_bandits.plotting.plots import default_axes
         from fedjax_bandits.results.runs import headline
 
@@ -119,7 +119,7 @@ def plot(
         one_file = out is not None and bool(out.suffix) and not out.is_dir()
         figures = {}
         for file in _result_files(results):
-            result = selected(fb.load(file), only or None, from_round)
+            result = _loaded(file, only, from_round)
             along, shown = default_axes(result, x, y)
             words = [shown or headline(result), per and f"per-{per}", f"by-{along}"]
             axes = "-".join(filter(None, words))
@@ -132,7 +132,7 @@ def plot(
                 log=log,
                 fit=fit,
                 bound=_bounds(bound, along) if bound else None,
-                width=width,
+                width=float(width) if width and re.fullmatch(r"\d*\.?\d+", width) else width,
                 labels=_pairs("--label", labels),
             )
             names = [f"{file.stem}_{axes}{suffix}" for suffix in FIGURE_SUFFIXES]
@@ -157,6 +157,7 @@ def best(
             metavar="NAME=LIMIT", help="A budget, such as messages=100. It may be repeated."
         ),
     ] = None,
+    only: Only = None,
     out: ResultOut = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -164,7 +165,7 @@ def best(
     with plain_errors():
         _check_result_file(out, overwrite)
         budget = {name: _limit(name, text) for name, text in _pairs("--at-most", at_most).items()}
-        tuned = fb.best(fb.load(result), _seeds(tune), metric=metric, at_most=budget)
+        tuned = fb.best(_loaded(result, only), _seeds(tune), metric=metric, at_most=budget)
         _keep(tuned, out, overwrite)
 
 
@@ -175,6 +176,7 @@ def front(
     ] = "scalars",
     metric: Metric = "regret",
     tune: Annotated[str | None, typer.Option(metavar="SEEDS", help=_TUNE)] = None,
+    only: Only = None,
     out: ResultOut = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -182,7 +184,7 @@ def front(
     with plain_errors():
         _check_result_file(out, overwrite)
         seeds = None if tune is None else _seeds(tune)
-        _keep(fb.front(fb.load(result), cost=cost, metric=metric, tune=seeds), out, overwrite)
+        _keep(fb.front(_loaded(result, only), cost=cost, metric=metric, tune=seeds), out, overwrite)
 
 
 def slope(
@@ -196,10 +198,9 @@ def slope(
 ) -> None:
     """Fit a power law to each algorithm."""
     with plain_errors():
-        from fedjax_bandits.cli.selection import selected
         from fedjax_bandits.results.runs import headline
 
-        shown = selected(fb.load(result), only or None, from_round)
+        shown = _loaded(result, only, from_round)
         _show(fb.slope(shown, x, y or headline(shown)), out, overwrite)
 
 
@@ -215,9 +216,8 @@ def table(
     """Print a saved result as a paper's table, in LaTeX."""
     with plain_errors():
         from fedjax_bandits.cli.folder import writing
-        from fedjax_bandits.cli.selection import selected
 
-        shown, texts = selected(fb.load(result), only or None, None), _pairs("--label", labels)
+        shown, texts = _loaded(result, only), _pairs("--label", labels)
         if out is None:
             print(fb.table(shown, labels=texts), end="")
             return
@@ -228,6 +228,12 @@ def table(
 
 
 COMMANDS = (summary, merge, plot, best, front, slope, table)
+
+
+def _loaded(file: Path, only: list[str] | None, from_round: int | None = None) -> Any:
+    from fedjax_bandits.cli.selection import selected
+
+    return selected(fb.load(file), only or None, from_round)
 
 
 def _check_result_file(out: Path | None, overwrite: bool) -> None:

@@ -34,7 +34,8 @@ def read_summary(path: Path) -> pd.DataFrame | None:
         return None
     try:
         # Read text first, since the parser of older pandas may change a number's last digit.
-        rows = read_table(path, str).set_index(_INDEX).astype(float)
+        rows = read_table(path, str).set_index(_INDEX)
+        rows = rows.astype({name: float for name in rows if name != "chosen"})
         return rows.astype({"seeds": int, "failed": int})
     except (ValueError, KeyError):
         return None

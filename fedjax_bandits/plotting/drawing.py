@@ -47,6 +47,7 @@ class Pen(NamedTuple):
     note: str = ""  # tells these lines from those of another problem in the same panel
     layer: int = 0
     log_x: bool = False
+    has_x_error: bool = True
     fit: bool = False
     bounds: Mapping[str, Any] = MappingProxyType({})
 

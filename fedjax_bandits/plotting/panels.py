@@ -77,6 +77,13 @@ def _runs(problem: xr.Dataset, y: str, x: str, per: str | None) -> xr.Dataset:
     """
     costs = [x] if x in (*problem.data_vars, *metrics_of(problem)) else []
     runs = curves(problem, also=[y, *costs])
+    if "round" not in runs[y].dims:
+        if x in TIMES:
+            raise ValueError(
+                f"{y} has one value for each run, so it makes no curve against {x}; give a cost or "
+                "a swept setting as x"
+            )
+        runs[y] = runs[y].broadcast_like(runs["regret"])
     sample = sample_of(runs, y)
     if "agent" in sample.dims and runs[y].notnull().any():  # larger problems have padded it
         sample = sample.dropna("agent", how="all")

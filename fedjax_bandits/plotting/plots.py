@@ -24,8 +24,8 @@ from fedjax_bandits.plotting.styles import (
     choices_like,
     labelled_lines,
     remember,
-    warn_of_stray_keys,
 )
+from fedjax_bandits.results.labels import warn_of_stray_keys
 from fedjax_bandits.results.runs import (
     COSTS,
     check_metric,
@@ -33,6 +33,7 @@ from fedjax_bandits.results.runs import (
     problem_axes,
     problems,
     tracked_numbers,
+    warn_of_own_numbers,
     warn_of_unknown_errors,
 )
 from fedjax_bandits.results.stopping import STOP_METRICS, has_stops
@@ -91,11 +92,12 @@ def plot(
         per: Divide `y` by the number of each `"round"`, `"pull"` or `"agent"`. A variable with an
             axis `agent` is averaged over it by `"agent"`, and whenever `x` is no time.
         error: What bands and bars span on each side: one standard error (`"se"`), one standard
-            deviation (`"sd"`), or `None`. On a log, both include the noise of its rows.
+            deviation (`"sd"`), or `None`. On a log, both include the noise of its rows, and a
+            tracked variable of your own has none.
         log: The logarithmic axes: `"x"`, `"y"` or `"xy"`. `True` means `"y"`, and `False` a linear
             y axis. By default y is logarithmic for regret per round or pull, and so is an axis of
             costs or settings that differ widely. Zero stays visible.
-        fit: Fit a power law to each line, as `slope` does, and give its exponent in the legend.
+        fit: Fit a power law to each line that is drawn, and give its exponent in the legend.
             A line that touches zero has none. `log` then defaults to `"xy"`.
         bound: A reference curve: a function that takes one value of `x` and returns one of `y`, as
             drawn. A dict of functions draws several, under their keys.
@@ -150,9 +152,12 @@ def plot(
         )
     given = Choices(colors or {}, markers or {}, labels or {}, math, width)
     choices = choices_like(like, given)
-    warn_of_stray_keys(given, [*_names(result, settings), *bounds, x, shown, "messages"])
+    names = [*_names(result, settings), *bounds, x, shown, "messages"]
+    warn_of_stray_keys(names, colors=given.colors, markers=given.markers, labels=given.labels)
     if error is not None and shown in (RATIO, "reward", "accepted"):
         warn_of_unknown_errors(result)
+    unknown = warn_of_own_numbers(result, [shown, x]) if error else []
+    error = None if shown in unknown else error
 
     is_alone = y or ax or fit or bounds or is_share or x not in TIMES
     metrics = [shown] if is_alone else [shown, "messages"]
@@ -160,6 +165,7 @@ def plot(
     if fit and rows[0][0].is_of_one_algorithm:
         raise ValueError(f"fit needs one line an algorithm, but {shown} has many: select one first")
     pen = functools.partial(Pen, choices=choices, error=error, log_x=log_x, fit=fit, bounds=bounds)
+    pen = functools.partial(pen, has_x_error=x not in unknown)
     if ax is not None:
         return _draw_in(ax, rows[0], pen(ax), like, legend)
     with layout.text_for(choices.width):

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import warnings
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -104,27 +103,6 @@ def choices_like(figure: Any, given: Choices) -> Choices:
     )
 
 
-def warn_of_stray_keys(given: Choices, names: Iterable[str]) -> None:
-    """One dict may serve several figures, so only a near miss or a dict of no use is a mistake."""
-
-    def folded(name: Any) -> str:
-        return re.sub(r"[-_\s]", "", str(name)).casefold()
-
-    names = list(dict.fromkeys(names))
-    for argument in ("colors", "markers", "labels"):
-        keys = list(getattr(given, argument))
-        # The lines of a grid are named like `F, beta=1`.
-        strays = [key for key in keys if key not in names and str(key).split(", ")[0] not in names]
-        unstyled = {folded(name) for name in names if name not in keys}
-        if strays != keys:
-            strays = [key for key in strays if folded(key) in unstyled]
-        if strays:
-            warnings.warn(
-                f"{argument} has no use for {strays!r:.200}; the result has {names!r:.200}",
-                stacklevel=3,
-            )
-
-
 def remember(figure: Figure, choices: Choices, like: Figure | None) -> None:
     """Figures that are alike share their looks, so a newcomer to one is known to all."""
     _choices[figure] = choices
@@ -149,7 +127,7 @@ def reserve_styles(ax: Axes, families: Iterable[str]) -> None:
 
 
 def _built_in(family: str) -> tuple[str, str] | None:
-    return BUILT_IN.get(family.replace("-", ""))  # the papers write DisBE-LUCB
+    return BUILT_IN.get(re.sub("[- ]", "", family))  # the papers write DisBE-LUCB
 
 
 def _new_look(family: str, taken: list[_Look]) -> _Look:

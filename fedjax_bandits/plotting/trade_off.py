@@ -49,7 +49,7 @@ def draw_trade_off(pen: Pen, runs: xr.Dataset, x: str) -> None:
             text = pen.legend_text(family, family, whole, f"front of {len(large[family]):,}")
         order = np.argsort(cost)
         pen.ax.plot(cost[order], mean[order], label=text, **style)
-        pen.bars(cost, mean, spread, cost_spread, style["color"])
+        pen.bars(cost, mean, spread, cost_spread if pen.has_x_error else None, style["color"])
         draw_lower_bounds(pen, cost, points, style["color"])
     if is_wide(costs := estimate(final[x]).mean.values) or pen.log_x:
         use_log_scale(pen.ax, "x", costs)

@@ -6,7 +6,8 @@ import hashlib
 import inspect
 import numbers
 import re
-from collections.abc import Mapping, Sequence, Set
+import warnings
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import jax
@@ -77,6 +78,27 @@ def swept_texts(label: str, family: str) -> dict[str, str]:
         else:
             parts.append(piece)
     return {name: text for name, _, text in (part.partition("=") for part in parts) if text}
+
+
+def warn_of_stray_keys(names: Iterable[str], **given: Mapping[str, Any]) -> None:
+    """One dict may serve several outputs, so only a near miss or a dict of no use is a mistake."""
+
+    def folded(name: Any) -> str:
+        return re.sub(r"[-_\s]", "", str(name)).casefold()
+
+    names = list(dict.fromkeys(names))
+    for argument, by_name in given.items():
+        keys = list(by_name)
+        # The lines of a grid are named like `F, beta=1`.
+        strays = [key for key in keys if key not in names and str(key).split(", ")[0] not in names]
+        unstyled = {folded(name) for name in names if name not in keys}
+        if strays != keys:
+            strays = [key for key in strays if folded(key) in unstyled]
+        if strays:
+            warnings.warn(
+                f"{argument} has no use for {strays!r:.200}; the result has {names!r:.200}",
+                stacklevel=3,
+            )
 
 
 def _plain(value: Any, contents: _Contents) -> str | None:

@@ -1,4 +1,4 @@
-"""Text and numbers as LaTeX. No text can become a command."""
+"""Text and numbers as LaTeX. No text can become a command, unless mathematics is asked for."""
 
 import math
 import numbers
@@ -38,18 +38,25 @@ _ESCAPES = str.maketrans(
 )
 
 
-def escape(text: Any) -> str:
+def escape(text: Any, with_math: bool = False) -> str:
     printable = "".join(char if char.isprintable() else " " for char in str(text))
-    escaped = " ".join(printable.split()).translate(_ESCAPES)
-    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # a pair of these would be one ligature
+    line = " ".join(printable.split())
+    parts = re.split(r"((?<!\\)\$.+?(?<!\\)\$)", line) if with_math else [line]
+    for place in range(0, len(parts), 2):
+        plain = parts[place].replace(r"\$", "$") if with_math else parts[place]
+        # A pair of these would be one ligature.
+        parts[place] = re.sub(r"([-',])(?=\1)", r"\1{}", plain.translate(_ESCAPES))
+    return "".join(parts)
 
 
-def cell(value: Any, error: float = math.nan, is_bold: bool = False) -> str:
+def cell(
+    value: Any, error: float = math.nan, is_bold: bool = False, with_math: bool = False
+) -> str:
     """Write a value, with any error rounded to two digits and the value to the same place."""
     if pd.isna(value):
         return MISSING
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        return escape(value)
+        return escape(value, with_math)
     number = float(value)
     if 0 < error < math.inf:
         places = _places(error, digits=2)

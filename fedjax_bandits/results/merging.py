@@ -19,7 +19,7 @@ from fedjax_bandits.results.tuning import HOW_TUNED
 from fedjax_bandits.storage.comparison import ABSENT, TOLERANCES, compare_code, differences
 from fedjax_bandits.storage.dataset import separate_sweeps
 from fedjax_bandits.storage.descriptions import CODE, without_data
-from fedjax_bandits.storage.names import ON_FRONT, PROBLEM_AXES, RUN_SETTINGS
+from fedjax_bandits.storage.names import BETTER, ON_FRONT, PROBLEM_AXES, RUN_SETTINGS
 from fedjax_bandits.storage.old_results import migrate
 from fedjax_bandits.storage.result_file import load
 from fedjax_bandits.storage.settings import UNKNOWN, job_settings, strict_json
@@ -69,7 +69,9 @@ def merge(results: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
     coords = joined(name for part in parts for name in part.coords if name not in _RUN)
     labels = {"algorithm": indexes["algorithm"].tolist(), "seed": indexes["seed"].to_numpy()}
     merged = xr.Dataset(
-        joined(parts[0].data_vars), labels | coords, parts[0].attrs | _fronts(parts)
+        joined(parts[0].data_vars),
+        labels | coords,
+        parts[0].attrs | _fronts(parts) | _better(parts),
     )
     families = separate_sweeps(dict(zip(labels["algorithm"], coords["family"].values, strict=True)))
     versions = [json.loads(part.attrs["versions"]) for part in parts]
@@ -90,6 +92,16 @@ def _fronts(parts: list[xr.Dataset]) -> dict[str, str]:
     fronts = [json.loads(part.attrs["front"]) for part in parts if "front" in part.attrs]
     entries = list(dict.fromkeys(label for front in fronts for label in front["entries"]))
     return {"front": strict_json(fronts[0] | {"entries": entries})} if fronts else {}
+
+
+def _better(parts: list[xr.Dataset]) -> dict[str, str]:
+    """Return the attributes that say which values of a variable are better, from any part."""
+    found: dict[str, str] = {}
+    for part in parts:
+        for name, better in part.attrs.items():
+            if name.startswith(BETTER) and found.setdefault(name, better) != better:
+                raise ValueError(f"the results disagree on the attribute {name}")
+    return found
 
 
 def _shared_tuning(parts: list[xr.Dataset]) -> dict[str, Any]:

@@ -36,9 +36,11 @@ class _Column(NamedTuple):
     alignment: str = "r"
 
 
-def tabular(frame: pd.DataFrame, labels: Mapping[str, str], better: Mapping[str, str]) -> str:
+def tabular(
+    frame: pd.DataFrame, labels: Mapping[str, str], better: Mapping[str, str], math: bool
+) -> str:
     """Lay out a frame. `better` says "lower" or "higher" for each column whose best is bold."""
-    columns = list(_columns(frame, labels, better))
+    columns = list(_columns(frame, labels, better, math))
     index = frame.index.set_names(range(frame.index.nlevels)).to_frame(index=False)
     is_problem = np.array([name in PROBLEM_AXES for name in frame.index.names])
     if is_problem.all() or frame.index.has_duplicates:
@@ -46,15 +48,18 @@ def tabular(frame: pd.DataFrame, labels: Mapping[str, str], better: Mapping[str,
     has_labels = frame.index.names != [None] or not isinstance(frame.index, pd.RangeIndex)
     stubs = [
         _Column(
-            _header(name or "", labels),
-            [latex.cell(relabelled(value, labels)) for value in index.iloc[:, level]],
+            _header(name or "", labels, math),
+            [
+                latex.cell(relabelled(value, labels), with_math=math)
+                for value in index.iloc[:, level]
+            ],
             "l",
         )
         for level, name in enumerate(frame.index.names)
         if has_labels and not is_problem[level]
     ]
     if is_problem.any():
-        alignment, lines = _by_problem(stubs, columns, index, is_problem, labels)
+        alignment, lines = _by_problem(stubs, columns, index, is_problem, labels, math)
     else:
         columns = stubs + columns
         alignment = "".join(column.alignment for column in columns)
@@ -75,7 +80,7 @@ def relabelled(text: Any, labels: Mapping[str, str]) -> Any:
 
 
 def _columns(
-    frame: pd.DataFrame, labels: Mapping[str, str], better: Mapping[str, str]
+    frame: pd.DataFrame, labels: Mapping[str, str], better: Mapping[str, str], math: bool
 ) -> Iterator[_Column]:
     """Yield the columns, with each error beside its mean and the limits as one interval."""
     numeric = {name for name in frame if pd.api.types.is_numeric_dtype(frame[name])}
@@ -87,24 +92,24 @@ def _columns(
         if name == "ci_low" and has_interval:
             header = f"{100 * confidence:g}% interval" if confidence else "Interval"
             cells = list(map(latex.interval, values, frame["ci_high"]))
-            yield _Column(latex.escape(labels.get(name, header)), cells)
+            yield _Column(latex.escape(labels.get(name, header), math), cells)
         elif name == "p" and name in numeric and "difference" in frame:
-            header = latex.escape(labels[name]) if name in labels else "Adjusted $p$"
+            header = latex.escape(labels[name], math) if name in labels else "Adjusted $p$"
             yield _Column(header, list(map(latex.p_value, values)))
         else:
             has_errors = f"{name}_se" in merged
             errors = frame[f"{name}_se"].astype(float) if has_errors else [np.nan] * len(frame)
             cells = list(map(latex.cell, values, errors, _is_best(frame, name, better.get(name))))
-            header = _header(name, labels) + r" $\pm$ s.e." * has_errors
+            header = _header(name, labels, math) + r" $\pm$ s.e." * has_errors
             yield _Column(header, cells, "r" if name in numeric else "l")
 
 
-def _header(name: Any, labels: Mapping[str, str]) -> str:
+def _header(name: Any, labels: Mapping[str, str], math: bool) -> str:
     """Write a variable's name as words. Any other text stays as it is."""
     text = str(name)
     if text.isidentifier() and text.isascii() and text.islower() and len(text) > 1:
         text = text.replace("_", " ").capitalize()
-    return latex.escape(labels.get(name, _HEADERS.get(name, text)))
+    return latex.escape(labels.get(name, _HEADERS.get(name, text)), math)
 
 
 def _is_best(frame: pd.DataFrame, name: str, better: str | None) -> np.ndarray:
@@ -129,11 +134,14 @@ def _by_problem(
     index: pd.DataFrame,
     is_problem: np.ndarray,
     labels: Mapping[str, str],
+    math: bool,
 ) -> tuple[str, list[str]]:
     """Give each problem a column under each header. Too many headers go one below the other."""
     # Rows go by their own labels, since the user's texts for two of them may be equal.
     rows = list(index.loc[:, ~is_problem].itertuples(index=False, name=None))
-    axes = [_problem_headers(values, labels) for _, values in index.loc[:, is_problem].items()]
+    axes = [
+        _problem_headers(values, labels, math) for _, values in index.loc[:, is_problem].items()
+    ]
     places = list(index.loc[:, is_problem].itertuples(index=False, name=None))
     position = {key: number for number, key in enumerate(zip(rows, places, strict=True))}
     firsts = {row: number for number, row in enumerate(rows)}
@@ -156,7 +164,7 @@ def _by_problem(
     return "l" * len(stubs) + "r" * len(headers), [*_header_rows(stubs, headers), *lines]
 
 
-def _problem_headers(values: pd.Series, labels: Mapping[str, str]) -> list[str]:
+def _problem_headers(values: pd.Series, labels: Mapping[str, str], math: bool) -> list[str]:
     """Show only the swept settings, if all problems are of one sweep."""
     texts = list(map(str, values))
     is_sweep = len({text.partition("(")[0] for text in texts}) == 1
@@ -170,7 +178,7 @@ def _problem_headers(values: pd.Series, labels: Mapping[str, str]) -> list[str]:
             labels.get(name, name) + " = " * bool(sign) + x for name, sign, x in settings
         )
 
-    return [latex.escape(shown(text)) for text in texts]
+    return [latex.escape(shown(text), math) for text in texts]
 
 
 def _header_rows(stubs: list[_Column], headers: list[list[str]]) -> Iterator[str]:

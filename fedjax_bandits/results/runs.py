@@ -15,6 +15,7 @@ from fedjax_bandits.results.stopping import PULLS, STOP_METRICS, as_of_each_roun
 from fedjax_bandits.storage.dataset import separate_sweeps
 from fedjax_bandits.storage.names import (
     AXES,
+    BETTER,
     BY_GROUP,
     CURVE,
     NOT_STOPPED,
@@ -33,6 +34,7 @@ METRICS = ("regret", "reward", *COSTS)
 GAINS = ("reward", "accepted", RATIO)  # the metrics of which more is better
 _USED = (*METRICS, "pulls", "failed")
 _ABSENT = ""  # the settings of a run that a join left a gap for
+_FLATTERED = "counts all rows of the log, also those that chose these entries"
 
 
 class Estimate(NamedTuple):
@@ -81,24 +83,47 @@ def tracked_numbers(result: xr.Dataset) -> list[str]:
         and not (has_stops(result) and name in (*NOT_STOPPED, *STOP_METRICS))
         and set(values.dims) <= axes
         and values.dtype.kind in "biuf"
+        and not is_flattered(result, name)
     ]
+
+
+def is_own_on_a_log(result: xr.Dataset, name: Any) -> bool:
+    """Whether a variable is the user's own on a log. Its rows are not recorded by group."""
+    built_in = (*VARIABLES, RATIO, "arms", "agent_pulls", "agent_messages")
+    return "accepted" in result and name in result.data_vars and name not in built_in
+
+
+def is_flattered(result: xr.Dataset, name: Any) -> bool:
+    """Whether a variable of a tuned log counts the rows that chose, and was no cost to them."""
+    if not is_own_on_a_log(result, name):
+        return False
+    tuning, front = how_chosen(result)
+    costs = (*tuning.get("at_most", ()), front.get("cost"))
+    return "tuned_on_seeds" in tuning and name not in costs
+
+
+def how_chosen(result: xr.Dataset) -> list[dict[str, Any]]:
+    """Return the settings, in which `best` and `front` note their tuning, and the front's plane."""
+    return [json.loads(result.attrs.get(name, "{}")) for name in ("settings", "front")]
 
 
 def check_number(argument: str, name: str, result: xr.Dataset) -> None:
     """Require a metric or a tracked variable that has one number for each run."""
     if isinstance(name, str) and name in result.data_vars and name not in VARIABLES:
         for axis in (axis for axis in result[name].dims if axis not in (*CURVE, *PROBLEM_AXES)):
+            reduced = f"result[{name!r}].{'sum' if axis == 'direction' else 'mean'}({axis!r})"
             raise ValueError(
                 f"{argument} must be one number for each run, but {name} has the axis {axis}. "
-                f"Select along it, or pass result.assign({name}=result[{name!r}].mean({axis!r}))"
+                f"Select along it, or pass result.assign({name}={reduced})"
             )
+        if is_flattered(result, name):
+            raise ValueError(f"{argument} cannot be {name}, which {_FLATTERED}")
     check_metric(argument, name, result, tracked_numbers(result))
 
 
 def higher_is_better(result: xr.Dataset, name: str) -> bool:
-    """A tracked variable says so in its attribute `better`."""
-    better = result[name].attrs.get("better", "lower") if name in result else "lower"
-    validation.one_of(f"the attribute better of {name}", better, ("lower", "higher"))
+    better = result.attrs.get(BETTER + name, "lower")
+    validation.one_of(f"the attribute {BETTER}{name}", better, ("lower", "higher"))
     is_success = has_stops(result) and name in ("stopped", "correct")
     return name in GAINS or is_success or better == "higher"
 
@@ -154,7 +179,7 @@ def curves(result: xr.Dataset, also: str | Iterable[str] = ()) -> xr.Dataset:
         if "direction" in values.dims:
             is_cost = name in COSTS
             values = values.sum("direction", skipna=False) if is_cost else values.isel(direction=0)
-        runs[name] = values.where(~failed).assign_attrs(runs[name].attrs)
+        runs[name] = values.where(~failed)
     runs["failed"], runs["exists"] = failed, exists
     runs["settings"] = _settings_by_run(result[RUN_SETTINGS].variable).where(
         exists.variable, _ABSENT
@@ -200,6 +225,19 @@ def lacking_row_groups(result: xr.Dataset) -> str | None:
 def warn_of_unknown_errors(result: xr.Dataset) -> None:
     if cause := lacking_row_groups(result):
         warnings.warn(cause, stacklevel=3)
+
+
+def warn_of_own_numbers(result: xr.Dataset, names: Iterable[Any]) -> list[str]:
+    """Say which of these variables get no error on a log, and return them."""
+    own = [name for name in names if is_own_on_a_log(result, name)]
+    if own:
+        flattered = [f" {name} {_FLATTERED}." for name in own if is_flattered(result, name)]
+        warnings.warn(
+            f"Seeds share a log's rows, so they give no error of {', '.join(own)}."
+            + "".join(flattered),
+            stacklevel=3,
+        )
+    return own
 
 
 def _settings_by_run(texts: xr.Variable) -> xr.Variable:

@@ -16,6 +16,7 @@ from fedjax_bandits.results.runs import (
     curves,
     families,
     final_runs,
+    is_own_on_a_log,
     problem_axes,
     problems,
 )
@@ -48,10 +49,11 @@ def slope(
         confidence: The coverage of each interval.
 
     Returns:
-        One row for each line that `plot(result, y, x=x)` draws: the `slope`, `slope_se`, `ci_low`,
-        `ci_high`, the number of `points`, and the fewest `seeds` behind any of them. Failed runs
-        are left out. A row that cannot be fitted is NaN, and a warning says why. Other swept
-        problems add levels to the index.
+        One row for each line: the `slope`, `slope_se`, `ci_low`, `ci_high`, the number of `points`,
+        and the fewest `seeds` behind any of them. A line is an entry over rounds or problems, or
+        entries that differ in `x` alone, which a random search over several settings may lack.
+        Failed runs are left out. A row that cannot be fitted is NaN, and a warning says why. Other
+        swept problems add levels to the index.
 
     Raises:
         ValueError: No row can be fitted, as with a single point, or a mean that is not positive.
@@ -78,6 +80,9 @@ def slope(
     }
     if named := [f"{name} {cause}" for name, cause in causes.items() if cause]:
         text = "; ".join(named[:5]) + f"; and {len(named) - 5} more" * (len(named) > 5)
+        has_lone_points = any(len(line.x) == 1 for lines in each.values() for line in lines)
+        if setting and has_lone_points and setting.others.any():
+            text += f". A line's entries differ in {x} alone, so a random search has no line"
         if len(named) == len(causes):
             raise ValueError(f"cannot fit a slope: {text}")
         warnings.warn(f"Some rows have no slope: {text}.", stacklevel=2)
@@ -89,7 +94,7 @@ def slope(
         for place, lines in each.items()
     }
     frame = stacked([axis for axis in problem_axes(result) if axis != across], frames)
-    if "accepted" in result and y in GAINS:
+    if ("accepted" in result and y in GAINS) or is_own_on_a_log(result, y):
         frame[["slope_se", "ci_low", "ci_high"]] = np.nan
         warnings.warn("Seeds share a log's rows, so they give no error of a slope.", stacklevel=2)
     frame.attrs = {"confidence": float(confidence)}

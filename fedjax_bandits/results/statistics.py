@@ -21,15 +21,17 @@ from fedjax_bandits.results.runs import (
     families,
     final_runs,
     higher_is_better,
+    how_chosen,
     members_of,
     problem_axes,
     problem_differences,
     problems,
     tracked_numbers,
+    warn_of_own_numbers,
     warn_of_unknown_errors,
 )
 from fedjax_bandits.results.stopping import PULLS, has_stops, summary_columns, with_censoring
-from fedjax_bandits.storage.names import RATIO
+from fedjax_bandits.storage.names import ON_FRONT, RATIO
 
 _SUMMARY_CONFIDENCE = 0.95
 
@@ -62,7 +64,8 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
         regret is NaN, and there are also the mean `accepted` and `reward_per_accepted`. The
         latter has the error `reward_per_accepted_se` and a 95% interval from `ci_low` to
         `ci_high`, both of which include the noise of the log. Each tracked number has its mean
-        `NAME` and its error `NAME_se`, and if it is NaN in some runs, the count `NAME_seeds`.
+        `NAME` and its error `NAME_se`, and if it is NaN in some runs, the count `NAME_seeds`. On a
+        log that error is NaN. After `best` on swept problems, `chosen` names the entry that won.
 
         If runs may stop, `stopped` counts those that have. `stopping_pulls` and its error
         `stopping_pulls_se` are NaN unless all have. `stopping_pulls_median` needs only more than
@@ -75,6 +78,9 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
     )
     warn_of_unknown_errors(result)
     tracked = _tracked_columns(result)
+    numbers = tracked_numbers(result.drop_attrs(deep=False))  # also those that tuning flatters
+    for name in tracked.keys() & warn_of_own_numbers(result, numbers):
+        frame[f"{tracked[name]}_se"] = np.nan
     counts = (f"{column}_seeds" for column in tracked.values())
     idle = [name for name in counts if frame[name].equals(frame["seeds"])]
     frame = frame.drop(columns=idle + ["risky"] * (not frame["risky"].any()))
@@ -106,6 +112,8 @@ def _summary(result: xr.Dataset) -> pd.DataFrame:
     for name, column in tracked.items():
         found = estimate(final[name])
         further |= {column: found.mean, f"{column}_se": found.se, f"{column}_seeds": found.seeds}
+    if "chosen" in final.coords and final["chosen"].dtype.kind != "f":  # and is no swept number
+        further["chosen"] = final["chosen"].broadcast_like(final["exists"]).isel(seed=0)
     risks = final.get("rounding_risk", xr.zeros_like(final["reward"]))
     return _frame(
         regret=regret.mean,
@@ -123,7 +131,7 @@ def _tracked_columns(result: xr.Dataset) -> dict[str, str]:
     """Return each tracked number's column, which must not replace another."""
     names = tracked_numbers(result)
     taken = {"regret_se", "regret_sd", "seeds", "risky", f"{RATIO}_se", "ci_low", "ci_high"}
-    taken |= {f"{name}_{part}" for name in names for part in ("se", "seeds")}
+    taken |= {"chosen", *(f"{name}_{part}" for name in names for part in ("se", "seeds"))}
     return {name: f"tracked_{name}" if name in taken else name for name in names}
 
 
@@ -163,7 +171,8 @@ def compare(
     warning names any row whose problem is not the baseline's, as can happen in joined results.
 
     On a log, the errors of `reward_per_accepted`, `reward` and `accepted` also include the noise
-    of the accepted rows, less what the two algorithms share by accepting the same ones.
+    of the accepted rows, less what the two algorithms share by accepting the same ones. A tracked
+    number has no error there.
 
     For `stopping_pulls`, the columns `sooner` and `later` count the seeds on which an algorithm
     stopped before the baseline, and after it or not at all. If some run has not stopped, the mean
@@ -181,7 +190,8 @@ def compare(
             cost. On each seed, a sweep's metric is interpolated, linearly in log(1 + cost), at the
             other side's cost.
             If the baseline is a sweep, the rows are the other entries; if it is one entry, they
-            are the other sweeps. Nothing is extrapolated.
+            are the other sweeps. Nothing is extrapolated. After `best` under a budget on this
+            cost, the winners are compared as they are, with `mean_COST` and `baseline_COST`.
         confidence: The coverage of each interval.
 
     Returns:
@@ -201,13 +211,28 @@ def compare(
         raise ValueError(f"at equal {at_equal}, the {metric} cannot differ; choose another metric")
     if metric not in COSTS:
         warn_of_unknown_errors(result)
+    _require_on_each_front(baseline, result, each)
     compared = functools.partial(_compare, baseline, metric, at_equal, confidence)
     frame = stacked(
         problem_axes(result), dict(zip(each, map(compared, each.values()), strict=True))
     )
+    if warn_of_own_numbers(result, [metric]):
+        frame[["difference_se", "ci_low", "ci_high", "p"]] = np.nan
     frame["p"] = holm(frame.pop("p").to_numpy())
     frame.attrs = {"confidence": float(confidence)}
     return frame
+
+
+def _require_on_each_front(
+    baseline: str, result: xr.Dataset, each: dict[tuple[str, ...], xr.Dataset]
+) -> None:
+    if ON_FRONT in result.coords and str(baseline) in result["algorithm"].values:
+        for place, problem in each.items():
+            if baseline not in problem["algorithm"].values:
+                raise ValueError(
+                    f"the baseline {baseline} is not on the front with {' and '.join(place)}. "
+                    "Select the other problems, or name its sweep and give at_equal"
+                )
 
 
 def _compare(
@@ -221,14 +246,18 @@ def _compare(
     if isinstance(baseline, str) and not (at_equal and baseline in front_families(final)):
         baseline = sole.get(baseline, baseline)
     if at_equal is None:
-        validation.one_of("baseline", baseline, final["algorithm"].values.tolist())
-        may_be_cut = metric == PULLS and has_stops(final)
-        values = sample_of(final, "pulls" if may_be_cut else metric).reset_coords(drop=True)
-        others = values.drop_sel(algorithm=baseline)
-        labels = others["algorithm"].values.tolist()
-        _warn_of_other_problems(final, {label: (baseline, [label]) for label in labels})
-        frame = _differences(others, values.sel(algorithm=baseline, drop=True), confidence)
-        return with_censoring(frame, final, baseline) if may_be_cut else frame
+        return _paired(final, baseline, metric, confidence)
+    tuning, _ = how_chosen(result)
+    if "tuned_for" in tuning and len(sole) == final.sizes["algorithm"]:
+        if at_equal not in tuning.get("at_most", ()):
+            raise ValueError(
+                f"best kept one entry of each sweep, and not under one budget on {at_equal}. Tune "
+                f"with at_most={{{at_equal!r}: ...}}, or compare the result of front"
+            )
+        frame, costs = _paired(final, baseline, metric, confidence), estimate(final[at_equal]).mean
+        frame[f"mean_{at_equal}"] = costs.to_series()
+        frame[f"baseline_{at_equal}"] = costs.sel(algorithm=baseline).item()
+        return frame
 
     if (final[at_equal] < 0).any():
         raise ValueError(f"at_equal must be a cost, but {at_equal} is negative in some runs")
@@ -245,6 +274,17 @@ def _compare(
             stacklevel=3,
         )
     return frame
+
+
+def _paired(final: xr.Dataset, baseline: str, metric: str, confidence: float) -> pd.DataFrame:
+    validation.one_of("baseline", baseline, final["algorithm"].values.tolist())
+    may_be_cut = metric == PULLS and has_stops(final)
+    values = sample_of(final, "pulls" if may_be_cut else metric).reset_coords(drop=True)
+    others = values.drop_sel(algorithm=baseline)
+    labels = others["algorithm"].values.tolist()
+    _warn_of_other_problems(final, {label: (baseline, [label]) for label in labels})
+    frame = _differences(others, values.sel(algorithm=baseline, drop=True), confidence)
+    return with_censoring(frame, final, baseline) if may_be_cut else frame
 
 
 def _warn_of_other_problems(final: xr.Dataset, pairs: Pairs) -> None:

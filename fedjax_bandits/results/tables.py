@@ -1,10 +1,9 @@
 """Tables as LaTeX and CSV, in which labels stay text."""
 
 import csv
-import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from fedjax_bandits import validation
+from fedjax_bandits.results.labels import swept_texts, warn_of_stray_keys
 from fedjax_bandits.results.paper_table import relabelled, tabular
-from fedjax_bandits.results.runs import COSTS, headline
+from fedjax_bandits.results.runs import COSTS, headline, how_chosen
 from fedjax_bandits.results.statistics import summary
 from fedjax_bandits.results.stopping import has_stops
 from fedjax_bandits.storage.files import atomic_write
@@ -29,6 +29,7 @@ def table(
     format: str | None = None,
     labels: Mapping[str, str] | None = None,
     bold: bool | Mapping[str, str] = True,
+    math: bool = False,
 ) -> str:
     r"""Return a table as LaTeX or CSV, and write it if given a path.
 
@@ -45,6 +46,7 @@ def table(
         labels: Your own text for a column, an entry, a sweep or a swept problem, shown as typed.
         bold: Whether LaTeX marks the best algorithm's regret, reward and tracked numbers on each
             problem. Or the columns to mark, as in `{"regret": "lower", "hits": "higher"}`.
+        math: Pass `$...$` in labels to LaTeX as mathematics, unchecked. By default it is text.
 
     >>> frame = pd.DataFrame({"regret": [41.27], "regret_se": [1.53]}, index=["top_5%"])
     >>> print(table(frame).splitlines()[4])
@@ -71,17 +73,28 @@ def table(
     if format == "latex" and (frame.columns.nlevels > 1 or frame.columns.has_duplicates):
         raise ValueError("for LaTeX, rename the frame's columns so that each has its own one name")
     better = _better(frame, bold)
-    text = tabular(frame, labels, better) if format == "latex" else _csv(frame, labels)
+    validation.flag("math", math)
+    warn_of_stray_keys(_names(frame), labels=labels)
+    text = tabular(frame, labels, better, math) if format == "latex" else _csv(frame, labels)
     if path is not None:
         with atomic_write(path) as temporary:
             temporary.write_bytes(text.encode())
     return text
 
 
+def _names(frame: pd.DataFrame) -> Iterator[Any]:
+    """Yield what `labels` may name."""
+    for level in range(frame.index.nlevels):
+        for label in frame.index.unique(level):
+            family = str(label).partition("(")[0]
+            yield from (family, label, *swept_texts(str(label), family))
+    yield from (*filter(None, frame.index.names), *frame)
+
+
 def _for_a_paper(result: xr.Dataset) -> pd.DataFrame:
     """Return the columns of the summary by which this result was tuned or is judged."""
     frame = summary(result)
-    tuning, front = (json.loads(result.attrs.get(name, "{}")) for name in ("settings", "front"))
+    tuning, front = how_chosen(result)
     used = [
         tuning.get("tuned_for"),
         front.get("metric"),

@@ -16,6 +16,7 @@ from fedjax_bandits.results.runs import (
     final_runs,
     headline,
     higher_is_better,
+    is_own_on_a_log,
     lacking_row_groups,
     members_of,
     problem_axes,
@@ -43,7 +44,8 @@ def best(
     that failed on more, and a tie goes to the first. A run whose metric is NaN counts as failed.
 
     On a log, the most reward for each accepted row wins. All seeds share the log, so its rows are
-    split too: half of `row_group` picks the entry, and the result holds the other half.
+    split too: half of `row_group` picks the entry, and the result holds the other half. A tracked
+    number cannot be split, so there it may only be a cost in `at_most`.
 
     With `metric="stopping_pulls"`, only entries that stopped on all the tuning seeds can win. A
     rash entry stops soonest, so add a budget such as `{"error_rate": 0.05}`.
@@ -53,7 +55,8 @@ def best(
             To pick among any entries, make them one: `result.assign_coords(family="search")`.
         tune: A list of seeds, or a count n for the result's first n.
         metric: `"regret"`, `"reward"`, a cost or a tracked number. The lowest wins, except for
-            reward and for a `Metric` with `better = "higher"`.
+            reward, for a `Metric` with `better = "higher"`, and for a variable NAME that is marked
+            by `result.assign_attrs(better_NAME="higher")`.
         at_most: A budget, such as `{"messages": 100}`, on the final means over the tuning seeds.
             It may name several costs, metrics or tracked numbers. An entry that is outside any
             sweep and over the budget is left out, with a warning.
@@ -105,7 +108,16 @@ def judged_by(metric: str, result: xr.Dataset) -> str:
     """Check a metric. A log has no regret, so there the default stands for its reward."""
     metric = headline(result) if metric == "regret" and "accepted" in result else metric
     check_number("metric", metric, result)
+    _refuse_on_a_log(metric, result)
     return metric
+
+
+def _refuse_on_a_log(name: str, result: xr.Dataset) -> None:
+    if is_own_on_a_log(result, name):
+        raise ValueError(
+            f"cannot tune a log on {name}: it counts all rows, so none can be set aside to report "
+            f"on. Judge by {headline(result)}; a number of your own can only be a cost"
+        )
 
 
 def tuning_part(result: xr.Dataset, tune: int | Iterable[int]) -> dict[str, Any]:
@@ -140,6 +152,8 @@ def _budget(at_most: Any, result: xr.Dataset) -> dict[str, float]:
     validation.instance("at_most", at_most, Mapping, "{'messages': 100}")
     for name, limit in at_most.items():
         check_number("each key of at_most", name, result)
+        if higher_is_better(result, name):
+            _refuse_on_a_log(name, result)
         validation.number(f"at_most[{name!r}]", limit, lambda x: not np.isnan(x), "a number")
     return {name: float(limit) for name, limit in at_most.items()}
 

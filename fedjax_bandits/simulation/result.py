@@ -17,6 +17,7 @@ from fedjax_bandits.simulation.study import Study
 from fedjax_bandits.simulation.sweeps import problem_values, swept_values
 from fedjax_bandits.simulation.tracking import ROW_GROUPS
 from fedjax_bandits.storage.dataset import along, build_dataset
+from fedjax_bandits.storage.names import BETTER
 from fedjax_bandits.storage.progress import TRACKED, Progress
 from fedjax_bandits.storage.settings import strict_json
 
@@ -85,7 +86,7 @@ def _dataset(
     )
     for name, metric in job.track.asked.items():
         if getattr(metric, "better", "lower") == "higher":
-            result[name].attrs["better"] = "higher"
+            result.attrs[BETTER + name] = "higher"
     return result
 
 

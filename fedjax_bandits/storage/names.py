@@ -11,6 +11,8 @@ TEXT_AXIS = "json"
 RATIO = "reward_per_accepted"  # how runs on a log are judged
 ROW_GROUP = "row_group"  # a log's rows are split into groups, whose differences give its errors
 ON_FRONT = "on_front"  # marks the entries of each problem's fronts, where problems were swept
+# The attribute `better_NAME` of a result. One of the variable would pass to all derived from it.
+BETTER = "better_"
 
 _RUN = ("algorithm", "seed")
 CURVE = (*_RUN, "round")

@@ -12,8 +12,9 @@ import fedjax_bandits as fb
 from fedjax_bandits.cli import folder
 from fedjax_bandits.cli.bounds import read_bounds
 from fedjax_bandits.cli.experiment_file import read_experiment
+from fedjax_bandits.cli.summary_file import read_summary, summarise
 from tests.cli.calling import PROBLEM, call, refusal
-from tests.results.by_hand import make_result, swept_result  # noqa: F401
+from tests.results.by_hand import make_result, swept, swept_result  # noqa: F401
 
 SEARCH = """
 [algorithms.OFUL.sample]
@@ -174,3 +175,20 @@ def test_the_commands_tune_and_draw_a_saved_result(swept_result, figures):  # no
         "plot r.nc --bound sqrt": "--bound must be like",
     }.items():
         assert cause in refusal(command)
+
+
+def test_commands_select_entries_and_a_figure_takes_inches(swept_result):  # noqa: F811
+    fb.save(swept_result, "r.nc")
+    for command in ("summary r.nc", "best r.nc --tune 1", "front r.nc"):
+        printed = call(f"{command} --only F --only OFUL")
+        assert [x in printed for x in ("F(alpha=0.1)", "OFUL", "Mine")] == [True, True, False]
+    call("plot r.nc --y regret --width 3.5 --out r.svg")
+    assert 'width="252pt"' in Path("r.svg").read_text()
+
+
+def test_the_summary_file_keeps_the_winners(swept_result):  # noqa: F811
+    tuned = fb.best(swept("dim", {2: swept_result, 3: swept_result}), 1)
+    fb.table(rows := summarise({"all": swept_result, "best": tuned}), "summary.csv")
+    found = read_summary(Path("summary.csv"))
+    assert found.loc[("best", "F with Box(dim=3)"), "chosen"] == "F(alpha=0.1)"
+    assert found["regret"].tolist() == rows["regret"].tolist()

@@ -171,3 +171,20 @@ def test_log_ticks_are_plain_and_apart_in_a_narrow_panel(result, last):
     assert len(texts) >= 2
     assert all(text.get_text().rstrip("k").replace(".", "").isdigit() for text in texts)
     assert all(left.x1 + 2 < right.x0 for left, right in itertools.pairwise(boxes))
+
+
+def test_a_variable_with_one_value_a_run_is_drawn_against_a_cost_or_a_setting(swept_result):
+    regret = swept_result["regret"]
+    result = swept_result.assign(late=regret.sel(round=10) - regret.sel(round=5))
+    for figure, expected in [
+        (fb.plot(fb.front(result, metric="late")), [27.5, 11, 5.5]),
+        (fb.plot(result, "late", x="alpha"), [5.5, 11, 27.5]),
+    ]:
+        assert figure.axes[0].lines[0].get_ydata().tolist() == expected
+    with pytest.raises(ValueError, match="late has one value for each run"):
+        fb.plot(result, "late")
+
+
+def test_a_built_in_name_with_a_space_keeps_its_colour(make_result):
+    results = (make_result({name: ([1, 2], 0)}) for name in ("PlannedLinUCB", "Planned LinUCB"))
+    assert len({fb.plot(one, "regret").axes[0].lines[0].get_color() for one in results}) == 1

@@ -207,3 +207,25 @@ def test_each_swept_problem_has_its_own_front(make_grids):
     assert len(fb.summary(front.sel(algorithm=[of_one]))) == 1
     with pytest.raises(ValueError, match=r"no entry of F with Box\(dim=2\) meets"):
         fb.best(front, 2, at_most={"bits": 1})
+
+
+def test_winners_under_one_budget_are_compared_as_they_are(make_grids):
+    result = make_grids()
+    tuned = fb.best(result, 3, at_most={"messages": 48})
+    frame, costs = fb.compare(tuned, "F", at_equal="messages"), means(tuned, "messages")
+    assert frame.pop("baseline_messages").tolist() == [costs.pop(next(iter(costs)))] * 2
+    assert frame.pop("mean_messages").to_dict() == costs
+    assert frame.equals(fb.compare(tuned, "F"))
+    for other in (fb.best(result, 3), fb.best(result, 3, at_most={"bits": 10**6})):
+        with pytest.raises(ValueError, match="not under one budget on messages"):
+            fb.compare(other, "F", at_equal="messages")
+
+
+def test_swept_problems_name_their_winners_and_the_front_that_lacks_a_baseline(make_grids):
+    parts = {dim: make_grids(dim) for dim in (2, 3)}
+    winners = [x for part in parts.values() for x in fb.best(part, 3)["algorithm"].values]
+    result = swept("dim", parts)
+    assert fb.summary(fb.best(result, 3))["chosen"].tolist() == winners
+    baseline = min(set(plain_front(parts[2])) - set(plain_front(parts[3])))
+    with pytest.raises(ValueError, match=r"is not on the front with Box\(dim=3\)"):
+        fb.compare(fb.front(result), baseline)

@@ -201,3 +201,48 @@ def test_a_log_of_version_2_opens_and_says_why_it_has_no_errors(tmp_path):
         fb.plot(result)
     with pytest.raises(ValueError, match=cause):
         fb.best(result, tune=1)
+
+
+@pytest.fixture
+def with_own_numbers():
+    rng = np.random.default_rng(0)
+    choices = {label: rng.integers(2, size=(4, 640)) for label in "ab"}
+    log = rng.integers(2, size=(2, 640))
+    result = replay(choices, *log, messages=[1, 2], family=dict.fromkeys("ab", "F"))
+    return result.assign(clicks=result["reward"], energy=result["accepted"])
+
+
+def test_a_users_number_gets_no_error_from_the_seeds(with_own_numbers):
+    result = with_own_numbers
+    with pytest.warns(UserWarning, match="no error of clicks"):
+        rows = fb.summary(result)
+    assert rows["clicks"].tolist() == rows["reward"].tolist()
+    assert rows["clicks_se"].isna().all()
+    with pytest.warns(UserWarning, match="no error of clicks"):
+        row = fb.compare(result, "a", metric="clicks").loc["b"]
+    assert row.dropna().to_dict() == {"difference": rows["reward"].diff()["b"], "seeds": 4}
+    with pytest.warns(UserWarning, match="no error of a slope"):
+        row = fb.slope(result.assign_coords(k=("algorithm", [1.0, 2])), "k", "clicks").iloc[0]
+    assert list(row.dropna().index) == ["slope", "points", "seeds"]
+    with pytest.warns(UserWarning, match="no error of clicks"):
+        assert not fb.plot(result, "clicks").axes[0].collections
+    with pytest.warns(UserWarning, match="no error of energy"):
+        (bars,) = fb.plot(result, x="energy").axes[0].containers
+    assert (bars.has_xerr, bars.has_yerr) == (False, True)
+
+
+def test_a_users_number_can_only_be_a_cost_in_tuning(with_own_numbers):
+    result = with_own_numbers.assign_attrs(better_clicks="higher")
+    for call in (
+        lambda: fb.best(result, 2, metric="clicks"),
+        lambda: fb.best(result, 2, at_most={"clicks": 1000}),
+        lambda: fb.front(result, metric="clicks", tune=2),
+    ):
+        with pytest.raises(ValueError, match="cannot tune a log on clicks"):
+            call()
+    tuned = fb.best(result, 2, at_most={"energy": 640}), fb.front(result, cost="energy", tune=2)
+    for one in tuned:
+        with pytest.warns(UserWarning, match="clicks counts all rows of the log, also those"):
+            assert {"clicks", "energy"} & set(fb.summary(one)) == {"energy"}
+        with pytest.raises(ValueError, match="metric cannot be clicks"):
+            fb.compare(one, "F", metric="clicks")

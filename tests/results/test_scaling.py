@@ -96,3 +96,11 @@ def test_a_setting_with_no_logarithm_is_named(swept_result):
     swept_result["alpha"][0] = np.inf
     with pytest.raises(ValueError, match="F has alpha=inf, which has no logarithm"):
         fb.slope(swept_result, "alpha")
+
+
+def test_a_random_search_has_no_line_along_one_setting(make_result):
+    entries = {"F(a=1, b=7)": ([1, 2], 0), "F(a=2, b=5)": ([3, 4], 0)}
+    values = {"a": [1, 2], "b": [7, 5]}
+    result = make_result(entries, families=dict.fromkeys(entries, "F"), swept=values)
+    with pytest.raises(ValueError, match="differ in a alone, so a random search has no line"):
+        fb.slope(result, "a")

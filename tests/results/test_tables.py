@@ -172,3 +172,13 @@ def test_table_refuses(result, tmp_path):
         table(summary(result), tmp_path / "table.tex", format="csv")
     with pytest.raises(ValueError, match="rename the frame's columns"):
         table(summary(result)[["regret", "regret"]])
+
+
+def test_labels_hold_mathematics_on_request_and_a_typo_is_named(result):
+    labels = {"A": r"5% at $\alpha_1$ for \$2", "regret": "$R_T$", "dim": "$d$"}
+    result = swept("dim", {2: result, 3: result})
+    text = table(result, labels=labels, math=True)
+    assert all(x in text for x in (r"5\% at $\alpha_1$ for \$2 &", "{$R_T$ ", "$d$ = 2"))
+    assert r"\alpha" not in table(result, labels=labels)
+    with pytest.warns(UserWarning, match=r"labels has no use for \['Gird'\]"):
+        table(result, labels={"Gird": "x"})

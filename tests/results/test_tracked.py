@@ -35,8 +35,11 @@ def test_tuning_follows_the_direction_of_a_metric(result, tmp_path):
         return ["".join(own["algorithm"].values) for own in chosen]
 
     assert picks(result) == ["a", "a"]
-    result["hits"].attrs["better"] = "higher"
-    fb.save(fb.merge([result.sel(seed=[0]), result.sel(seed=[1, 2, 3])]), tmp_path / "hits.nc")
+    unmarked = result.sel(seed=[0])
+    result = result.assign_attrs(better_hits="higher")
+    fb.save(fb.merge([unmarked, result.sel(seed=[1, 2, 3])]), tmp_path / "hits.nc")
+    with pytest.raises(ValueError, match="disagree on the attribute better_hits"):
+        fb.merge([unmarked.assign_attrs(better_hits="lower"), result])
     assert picks(fb.load(tmp_path / "hits.nc")) == ["b", "acb"]
     assert r"& $\mathbf{7.0 \pm 1.2}$" in fb.table(result.sel(seed=[0, 1, 2]))
 
@@ -67,6 +70,8 @@ def test_a_variable_with_a_further_axis_must_be_reduced(result):
     assert fb.summary(result.sel(agent=1)).loc["a", "hits"] == 3
     with pytest.raises(ValueError, match=r"hits has the axis agent.*mean\('agent'\)"):
         fb.compare(result, "a", metric="hits")
+    with pytest.raises(ValueError, match=r"sum\('direction'\)"):
+        fb.front(result.assign(energy=2 * result["bits"]), cost="energy")
 
 
 @fb.component
@@ -78,7 +83,9 @@ class Hits(fb.Metric):
 
 
 def test_a_metric_declares_its_direction():
-    assert simulate(RANDOM, track=[Hits()])["hits"].attrs == {"better": "higher"}
+    result = simulate(RANDOM, track=[Hits()])
+    frame = fb.summary(result.assign(miss=400 - result["hits"]))
+    assert frame.attrs["better"] == {"hits": "higher", "miss": "lower"}
     misspelt = fb.component(type("Misspelt", (Hits,), {"better": "high"}))
     with pytest.raises(ValueError, match=r"Misspelt\.better must be one of lower, higher"):
         simulate(RANDOM, track=[misspelt()])
