@@ -253,6 +253,18 @@ def test_the_default_radius_follows_rewards_of_3_to_5_stars():
     assert (default != one).any()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("agents", [1, 4])
+def test_no_arm_of_a_fixed_set_is_given_up_untried(agents):
+    """With independent draws, the first batch misses the best arm on three seeds in ten."""
+    env, everyone = fb.envs.Pool.from_arrays([np.eye(3)], [3, 4, 5]), fb.arrivals.Everyone(agents)
+    result = fb.simulate(fb.PlannedLinUCB(), env, everyone, rounds=200, seeds=30, track="arms")
+    first_batch = result["arms"].values[0, :, : -(-3 // agents)].reshape(30, -1)
+    assert all({*arms} == {0, 1, 2} for arms in first_batch)
+    assert len({*map(tuple, first_batch)}) > 2  # their order is still random
+    assert (result["arms"].values[0, :, 100:] == 2).mean(axis=(1, 2)).min() > 0.9
+
+
 @pytest.mark.parametrize(
     "settings",
     [

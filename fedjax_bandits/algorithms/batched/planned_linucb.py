@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax import control, random
@@ -41,6 +41,8 @@ class Learner(NamedTuple):
     estimate: Float[Array, " dim"]  # theta
     plan: Plan
     since: Int[Array, ""]  # the rounds played before that plan
+    rounds: Int[Array, ""]  # those that it is for
+    shift: UInt32[Array, ""]  # the random start of its systematic sample
     earlier: Grams  # of all agents' pulls in those rounds
     risk: Float[Array, ""]
     diverged: Bool[Array, ""]
@@ -113,7 +115,8 @@ class PlannedLinUCB(_ClassByGraph, Federated):
     2. The agents share out the batch's N L pulls among stages. A stage plays the arm a of each set
        that has the largest a' theta + beta sqrt(a' Lambda^-1 a), or the first that ties with it.
        It takes h = 1 / E[a' Lambda^-1 a] pulls, or all that are left, and adds h E[a a'] to Lambda.
-    3. Each pull follows a stage that is drawn with chance h / (N L).
+    3. Each pull follows a stage that is drawn with chance h / (N L). If there is only one arm set,
+       the draws are a systematic sample, so each arm gets its planned pulls to within one.
     4. Agent i sends its step, Lambda^-1 (N g_i - ridge theta), where g_i = b_i - V_i theta.
     5. The server adds the mean step to theta, and returns theta. The last batch has no exchange.
 
@@ -131,9 +134,7 @@ class PlannedLinUCB(_ClassByGraph, Federated):
         ridge: The regulariser.
         delta: The chance of failure in the radius beta.
         theta_norm: A bound on the length of theta. By default it is the environment's reward
-            scale, which is 1 if all means lie within [-1, 1]. Lambda also counts pulls that were
-            planned and never drawn, so a good arm can be given up untried. With a few fixed arms
-            that all pay well and little noise, give three times the default.
+            scale, which is 1 if all means lie within [-1, 1].
         growth: The ratio between the ends of two batches, 1 or more. A larger one sends less.
         graph: Replace the server by gossip on this graph, which is given as for `DecBELUCB`. From
             a batch's last round on, agents average theta plus their step in S rounds of Chebyshev
@@ -195,7 +196,8 @@ class PlannedLinUCB(_ClassByGraph, Federated):
         plan = plans.plan(problem, mean_of, estimate, self._radius(model), matrix, pulls)
         # Newton's method mends earlier rounding errors, so only those of Lambda count.
         risk = kernels.fit_risk(self._model(grams.plus(pulls, plan.mean).believed), 1)
-        return Learner(estimate, plan, played, grams, risk, jnp.bool_(False))
+        shift = random.bits(key, played, stream=1)
+        return Learner(estimate, plan, played, rounds, shift, grams, risk, jnp.bool_(False))
 
     def _radius(self, model: RidgeModel) -> Array:
         """Step 1."""
@@ -206,6 +208,8 @@ class PlannedLinUCB(_ClassByGraph, Federated):
 
     def choose(self, problem: Problem, agent: Agent, offer: Offer) -> Array:
         """Step 3."""
+        if problem.pool is not None and len(problem.pool.features) == 1:
+            offer = offer._replace(bits=_systematic_bits(problem, agent.learner, offer))
         return agent.learner.plan.policy.draw_arm(offer)
 
     def observe(self, problem: Problem, agent: Agent, pull: Pull) -> tuple[Agent, bool]:
@@ -379,6 +383,14 @@ def _with_pulls(agent: Agent, rounds: Array, features: Array, rewards: Array) ->
     too_late = data.too_late + jnp.sum(terms, axis=0, where=(rounds > agent.end)[:, None])
     gradient = data.gradient + jnp.sum(terms, axis=0)
     return agent._replace(data=Data(gram, (gram - data.gram) - added, gradient, too_late))
+
+
+def _systematic_bits(problem: Problem, learner: Learner, offer: Offer) -> Array:
+    """Space a plan's pulls evenly over all random words, from a start that all agents know."""
+    rounds = jnp.maximum(learner.rounds, 1)
+    elapsed = ((offer.round - 1 - learner.since) % rounds).astype(float) / rounds.astype(float)
+    place = (offer.agent.astype(float) + elapsed) / problem.agents
+    return learner.shift + ((place * 2**30).astype(jnp.uint32) << 2)
 
 
 def _grams_after(problem: Problem, learner: Learner, round: Array) -> Grams:
