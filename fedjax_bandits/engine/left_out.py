@@ -109,9 +109,13 @@ def follows_scale(algorithm: Algorithm) -> bool:
     return rewards.asked_for_scale
 
 
-def draws_other_arms(env: Environment, agents: int, pulls: int) -> bool:
-    """Tell whether a sample of a run's pulls shows more than one arm set. A traced env may not."""
-    found = _at_once(call_retraced, functools.partial(_differ, agents), unshared(env), float(pulls))
+def draws_other_arms(env: Environment, agents: int, pulls: int, *, per_agent: bool = False) -> bool:
+    """Tell whether a sample of a run's pulls shows more than one arm set. A traced env may not.
+
+    With `per_agent`, each agent may have its own set, and masks are not compared.
+    """
+    differ = functools.partial(_differ, agents, per_agent)
+    found = _at_once(call_retraced, differ, unshared(env), float(pulls))
     return not _is_traced(found) and bool(found)
 
 
@@ -155,17 +159,18 @@ def _confirmed(stated: Any, measured: Any, slack: float) -> Any:
     return float(stated if fits else measured)
 
 
-def _differ(agents: int, env: Environment, pulls: Array) -> Array:
+def _differ(agents: int, per_agent: bool, env: Environment, pulls: Array) -> Array:
     env, key = in_working_precision(env), random.seed_key(0)
     instance, places = env.init(key, agents), jnp.arange(_COMPARED_PULLS, dtype=jnp.int32)
     spread = jnp.round(places * ((pulls - 1) / (_COMPARED_PULLS - 1))).astype(jnp.int32)
 
     def arms(pull: Array, agent: Array) -> list[Array]:
         drawn = env.draw(instance, random.seed_key(1), pull, agent)
-        return jax.tree.leaves((drawn.features, drawn.available))
+        return jax.tree.leaves((drawn.features, None if per_agent else drawn.available))
 
     def differs(slot: tuple[Array, Array]) -> Array:
-        pairs = zip(arms(*slot), arms(places[0], places[0]), strict=True)
+        first = arms(places[0], slot[1] if per_agent else places[0])
+        pairs = zip(arms(*slot), first, strict=True)
         return jnp.stack([~jnp.array_equal(*pair, equal_nan=True) for pair in pairs]).any()
 
     return jax.lax.map(differs, (spread, places % agents), batch_size=_DRAWS_AT_ONCE).any()

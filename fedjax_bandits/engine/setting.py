@@ -13,6 +13,7 @@ import numpy as np
 from fedjax_bandits import validation
 from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.retracing import afresh, expect_edits
+from fedjax_bandits.algorithms.gossip.arm_sums import ArmLearner
 from fedjax_bandits.components import is_built_in
 from fedjax_bandits.engine.left_out import EnvironmentRewards, completed, draws_other_arms
 from fedjax_bandits.engine.world import draw_seeded, make_world
@@ -57,6 +58,13 @@ def check_setting(
             f"{type(stopping[0]).__name__} stops and names an arm, so it needs one fixed arm set, "
             f"but the env {type(env).__name__} {cause}; use one such as envs.Arms, or "
             "envs.Pool(dim, arms, sets=1)"
+        )
+    by_index = [one for one in map(innermost, algorithms.values()) if isinstance(one, ArmLearner)]
+    if by_index and _renumbers_arms(env, problem, pulls):
+        raise ValueError(
+            f"{type(by_index[0]).__name__} ignores features, so it needs fixed arms, but those of "
+            f"the env {type(env).__name__} change from pull to pull; use one such as "
+            "envs.Arms(means), or DLUCB"
         )
     rewards = EnvironmentRewards(env, problem.agents, pulls)
     algorithms = {
@@ -113,6 +121,16 @@ def _why_arms_vary(env: Environment, problem: Problem, pulls: int) -> str | None
     else:
         varies = problem.sample_set is not None or draws_other_arms(env, problem.agents, pulls)
     return "offers other arms from pull to pull" if varies else None
+
+
+def _renumbers_arms(env: Environment, problem: Problem, pulls: int) -> bool:
+    """Tell whether an arm's index says nothing of its mean."""
+    if problem.models > 1 or problem.replay or type(env) is Recorded:  # the user numbers the arms
+        return False
+    if problem.pool is not None:
+        return not problem.pool.fixed
+    is_sampled = problem.sample_set is not None
+    return is_sampled or draws_other_arms(env, problem.agents, pulls, per_agent=True)
 
 
 def _shapes_of_problem(env: Environment, arrivals: Arrivals) -> Problem:

@@ -35,6 +35,10 @@ class Sent(NamedTuple):
     messages: Array
     uncounted: Array  # whether some traffic could not be counted, which fails the run
 
+    @classmethod
+    def nothing(cls) -> "Sent":
+        return cls(jnp.int32(0), jnp.bool_(False))
+
     def plus(self, more: "Sent") -> "Sent":
         return Sent(self.messages + more.messages, self.uncounted | more.uncounted)
 
@@ -56,9 +60,8 @@ def step(
     problem = world.problem
 
     def unless_stopped(act: Callable[[Any], tuple[Any, Sent]], state: Any) -> tuple[Any, Sent]:
-        nothing = Sent(jnp.int32(0), jnp.bool_(False))
         goes_on = is_running(algorithm, problem, state)
-        return control.provided(goes_on, lambda carry: act(carry[0]), (state, nothing))
+        return control.provided(goes_on, lambda carry: act(carry[0]), (state, Sent.nothing()))
 
     state, delivered = unless_stopped(lambda now: open_round(algorithm, problem, now, round), state)
     active = slots.active & is_running(algorithm, problem, state)
@@ -92,11 +95,13 @@ def exchange(
     return state, _messages(played)
 
 
-def health_of(algorithm: Algorithm, problem: Problem, state: Any, sent: Sent) -> tuple[Array, Any]:
+def health_of(
+    algorithm: Algorithm, problem: Problem, state: Any, uncounted: Array
+) -> tuple[Array, Any]:
     """Return the rounding risk, which is NaN if the run has failed, and the warnings."""
     risk = jnp.asarray(algorithm.rounding_risk(problem, state), float)
-    played = _blank(algorithm)[1]._replace(uncounted=sent.uncounted)
-    return jnp.where(sent.uncounted, jnp.nan, risk), warnings_of(algorithm, problem, state, played)
+    played = _blank(algorithm)[1]._replace(uncounted=uncounted)
+    return jnp.where(uncounted, jnp.nan, risk), warnings_of(algorithm, problem, state, played)
 
 
 def _blank(algorithm: Algorithm) -> tuple[Segment, Played]:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import fedjax_bandits as fb
-from fedjax_bandits.algorithms.batched.mixing import mixing_of
-from fedjax_bandits.reproductions.panels import legend_below, new_panels
+from fedjax_bandits.algorithms.gossip.mixing import mixing_of
+from fedjax_bandits.reproductions.lower_bounds import mark_gap, paired_problems
+from fedjax_bandits.reproductions.panels import draw_mean, legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Reproduction, Simulate
 
 if TYPE_CHECKING:
@@ -100,11 +101,7 @@ def _graphs(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
 
 
 def _lower_bound(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
-    scale = math.sqrt(_DIM / rounds)
-    envs = {
-        "paper": fb.envs.LowerBound.paper(dim=_DIM, rounds=rounds),
-        "wide": fb.envs.LowerBound(_DIM, gap=scale),
-    }
+    envs = paired_problems(rounds)
     algorithms = {
         "DisBE-LUCB": fb.DisBELUCB(),
         "DisLinUCB": fb.DisLinUCB(),
@@ -121,9 +118,8 @@ def _lower_bound(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
 
     figure, [panels] = new_panels(1, 2)
     for panel, (gap, env) in zip(panels, envs.items(), strict=True):
-        title = rf"Gap ${env.gap / scale:g}\,\sqrt{{d/T}}$" + " (Theorem 3.1)" * (gap == "paper")
-        _draw_against(panel, table.loc[gap], "regret_per_agent", "se", title)
-        panel.axhline(rounds * env.gap / 2, color="grey", linestyle=":", label="Uniform play")
+        _draw_against(panel, table.loc[gap], "regret_per_agent", "se", title="")
+        mark_gap(panel, gap, env.gap, rounds)
         panel.set(xscale="log", ylim=(0, None), ylabel="Regret per agent")
     bound = fb.bounds.regret_with_few_bits(0, agents=1, dim=_DIM, rounds=rounds)
     panels[0].axhline(bound, color="black", linestyle="--", label="Bound under dN/64 bits")
@@ -161,9 +157,7 @@ def _draw_against(panel: "Axes", table: "DataFrame", column: str, error: str, ti
     for label in table.index.unique("algorithm"):
         rows, style = table.xs(label, level="algorithm"), family_style(panel, label)
         mean, spread = rows[column], rows[f"{column}_{error}"]
-        panel.plot(mean, label=label, **style)
-        band = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
-        panel.fill_between(rows.index, mean - spread, mean + spread, **band)
+        draw_mean(panel, rows.index, mean, spread, band=True, label=label, **style)
     panel.set_xlabel(_AXIS_LABELS[table.index.names[0]])
     panel.set_title(title, fontsize="medium")
     panel.grid(alpha=0.25, linewidth=0.6)

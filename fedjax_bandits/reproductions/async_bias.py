@@ -16,7 +16,7 @@ import fedjax_bandits as fb
 from fedjax_bandits import validation
 from fedjax_bandits._jax import random
 from fedjax_bandits.components import declare_built_in
-from fedjax_bandits.reproductions.panels import legend_below, new_panels
+from fedjax_bandits.reproductions.panels import draw_mean, legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Simulate
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ def _server_values(order: np.ndarray, seeds: int) -> "DataFrame":
 
 
 def _draw(values: "DataFrame") -> "Figure":
+    from fedjax_bandits.plotting.drawing import finish_axes
     from fedjax_bandits.plotting.styles import family_style
 
     figure, [[panel]] = new_panels(1, 1)
@@ -89,12 +90,9 @@ def _draw(values: "DataFrame") -> "Figure":
     for label in _ALGORITHMS:
         rows, style = values.loc[label], family_style(panel, label)
         mean, spread = rows["value"], rows["value_sd"]
-        panel.plot(mean, label=label, **style)
-        band = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
-        panel.fill_between(rows.index, mean - spread, mean + spread, **band)
+        draw_mean(panel, rows.index, mean, spread, band=True, label=label, **style)
     panel.axhline(0, color="black", linestyle=":", linewidth=1, label="True value")
-    panel.set(xscale="log", xlabel="Agents so far", ylabel="The server's value of arm A")
-    panel.grid(alpha=0.25, linewidth=0.6)
-    panel.spines[["top", "right"]].set_visible(False)
+    panel.set_xscale("log")
+    finish_axes(panel, "Agents so far", "The server's value of arm A", math=False)
     legend_below(figure)
     return figure

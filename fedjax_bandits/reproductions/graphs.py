@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 import fedjax_bandits as fb
-from fedjax_bandits.reproductions.panels import legend_below, new_panels
+from fedjax_bandits.algorithms.gossip.mixing import mixing_of, static_graph
+from fedjax_bandits.reproductions.panels import draw_mean, legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Reproduction, Simulate
 
 if TYPE_CHECKING:
@@ -91,8 +91,7 @@ def _final(result: "Dataset") -> "DataFrame":
 
 
 def _spectral_gap(graph: Any) -> float:
-    mixing = fb.kernels.mixing_matrix(jnp.asarray(fb.graphs.adjacency(graph, _AGENTS)))
-    return 1 - float(fb.kernels.second_eigenvalue(mixing))
+    return 1 - mixing_of(static_graph(graph), _AGENTS, "max_degree").eigenvalue
 
 
 def _draw(
@@ -102,10 +101,6 @@ def _draw(
     from fedjax_bandits.plotting.log_ticks import use_plain_ticks
     from fedjax_bandits.plotting.styles import family_style
 
-    def draw_regret(panel: Any, x: Any, rows: "DataFrame", label: str, style: Any) -> None:
-        panel.plot(x, rows["regret"], label=label, **style)
-        panel.errorbar(x, rows["regret"], rows["regret_se"], fmt="none", color=style["color"])
-
     figure, panels = new_panels(len(settings), 3)
     for (row, setting), (by_gap, cost, by_loss) in zip(settings.items(), panels, strict=True):
         for panel in (by_gap, by_loss):
@@ -113,9 +108,10 @@ def _draw(
             panel.axhline(alone, color="grey", linestyle=":", label=_ALONE)
         for label in setting.on_graph:
             graphs, lossy = connectivity.loc[row].loc[label], losses.loc[row].loc[label]
-            style = family_style(by_gap, label.replace(" ", ""))
-            draw_regret(by_gap, graphs["spectral_gap"], graphs, label, style)
-            draw_regret(by_loss, lossy.index, lossy, label, style)
+            style = family_style(by_gap, label)
+            lines = ((by_gap, graphs["spectral_gap"], graphs), (by_loss, lossy.index, lossy))
+            for panel, x, rows in lines:
+                draw_mean(panel, x, rows["regret"], rows["regret_se"], label=label, **style)
             cost.plot(graphs["spectral_gap"], graphs["scalars"], **style)
         by_loss.sharey(by_gap)
         for panel, y in ((by_gap, "Final regret"), (cost, "Scalars sent")):

@@ -7,7 +7,7 @@ import numpy as np
 
 import fedjax_bandits as fb
 from fedjax_bandits import validation
-from fedjax_bandits.reproductions.panels import legend_below, new_panels
+from fedjax_bandits.reproductions.panels import draw_mean, legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Reproduction, Simulate
 
 if TYPE_CHECKING:
@@ -28,13 +28,23 @@ _RATIOS = (1e12, 1e7, 1e3, 10, 2, 1.25, 1.06)
 _THRESHOLDS = (3e4, 1e4, 1e3, 100, 10, 1)
 
 
+def paired_problems(rounds: int) -> dict[str, fb.envs.LowerBound]:
+    """Return the instance of Theorem 3.1, and one whose gap is wide enough to be learnt."""
+    return {
+        "paper": fb.envs.LowerBound.paper(dim=_DIM, rounds=rounds),
+        "wide": fb.envs.LowerBound(_DIM, gap=math.sqrt(_DIM / rounds)),
+    }
+
+
+def mark_gap(panel: "Axes", name: str, gap: float, rounds: int) -> None:
+    panel.axhline(rounds * gap / 2, color="grey", linestyle=":", label="Uniform play")
+    title = rf"Gap ${gap / math.sqrt(_DIM / rounds):g}\,\sqrt{{d/T}}$"
+    panel.set_title(title + " (Theorem 3.1)" * (name == "paper"), fontsize="medium")
+
+
 def _bit_budget(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     sizes = {"agents": _PAIR_AGENTS, "dim": _DIM, "rounds": rounds}
-    scale = math.sqrt(_DIM / rounds)
-    envs = {
-        "paper": fb.envs.LowerBound.paper(dim=_DIM, rounds=rounds),
-        "wide": fb.envs.LowerBound(_DIM, gap=scale),
-    }
+    envs = paired_problems(rounds)
     algorithms: dict[str, fb.Algorithm] = {"Isolated": fb.Isolated()}
     for count in _BATCHES:
         if sum(fb.kernels.batch_lengths(**sizes, batches=count)[:-1]) < rounds:  # all are played
@@ -52,9 +62,7 @@ def _bit_budget(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
         fb.plot(talking, "regret", x="bits", per="agent", log="x", legend=False, ax=panel)
         silent = table.loc[(name, "Isolated"), "regret_per_agent"]
         panel.axhline(silent, color="grey", linewidth=1.2, label="LinUCB, no messages")
-        panel.axhline(rounds * env.gap / 2, color="grey", linestyle=":", label="Uniform play")
-        title = rf"Gap ${env.gap / scale:g}\,\sqrt{{d/T}}$" + " (Theorem 3.1)" * (name == "paper")
-        panel.set_title(title, fontsize="medium")
+        mark_gap(panel, name, env.gap, rounds)
         panel.set(xlabel="Bits sent, up and down", ylim=(0, 0.6 * rounds * env.gap))
     bound = fb.bounds.regret_with_few_bits(0, **sizes) / _PAIR_AGENTS
     label = f"Bound under {_DIM * _PAIR_AGENTS / 64:g} bits"
@@ -111,9 +119,7 @@ def _draw_budgets(panel: "Axes", table: "DataFrame", families: "Series", title: 
         style = family_style(panel, str(family))
         if len(rows) == 1:
             style.update(linestyle="", markersize=6)
-        along, mean = rows["messages"], rows["regret"]
-        panel.plot(along, mean, label=family, **style)
-        panel.errorbar(along, mean, rows["regret_se"], fmt="none", ecolor=style["color"])
+        draw_mean(panel, rows["messages"], rows["regret"], rows["regret_se"], label=family, **style)
     panel.set_xscale("symlog", linthresh=10, linscale=0.5)
     panel.set(yscale="log", xlim=(-3, 2 * table["messages"].max()))
     panel.set_title(title, fontsize="medium")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import fedjax_bandits as fb
-from fedjax_bandits.reproductions.panels import legend_below, new_panels
+from fedjax_bandits.reproductions.panels import draw_mean, legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Reproduction, Simulate
 
 if TYPE_CHECKING:
@@ -97,6 +97,7 @@ def _mean_and_error(runs: "DataFrame", name: str) -> "DataFrame":
 
 
 def _draw(final: "DataFrame") -> "Figure":
+    from fedjax_bandits.plotting.drawing import finish_axes
     from fedjax_bandits.plotting.styles import family_style, reserve_styles
 
     figure, panels = new_panels(len(_ROWS), len(_FAULTS))
@@ -107,13 +108,11 @@ def _draw(final: "DataFrame") -> "Figure":
             rows = final.xs(row, level="setting").xs(name, level="fault")
             for label, line in rows.groupby("algorithm", sort=False):
                 style = family_style(panel, str(label))
-                panel.plot(places, line["regret"], label=label, **style)
-                panel.errorbar(places, line["regret"], line["se"], fmt="none", color=style["color"])
+                draw_mean(panel, places, line["regret"], line["se"], label=label, **style)
             panel.set_xticks(places, [f"{value:g}" for value in fault.values])
-            panel.set(xlabel=fault.axis, ylabel="Final regret", yscale="log")
+            panel.set_yscale("log")
             panel.set_title(title, fontsize="medium")
-            panel.grid(alpha=0.25, linewidth=0.6)
-            panel.spines[["top", "right"]].set_visible(False)
+            finish_axes(panel, fault.axis, "Final regret", math=False)
     legend_below(figure, columns=7)
     return figure
 

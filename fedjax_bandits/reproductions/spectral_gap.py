@@ -7,10 +7,9 @@ the spectral gap with the same number of edges, and more links widen it with mor
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import jax.numpy as jnp
-
 import fedjax_bandits as fb
-from fedjax_bandits.reproductions.panels import legend_below, new_panels
+from fedjax_bandits.algorithms.gossip.mixing import mixing_of
+from fedjax_bandits.reproductions.panels import draw_mean, legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Reproduction, Simulate
 
 if TYPE_CHECKING:
@@ -45,15 +44,14 @@ def _run(simulate: Simulate, rounds: int, seeds: int) -> Outputs:
     result = simulate("", algorithms, env, arrivals, rounds=rounds, seeds=seeds)
 
     def describe(algorithm: fb.DecBELUCB) -> dict[str, float]:
-        linked = fb.graphs.adjacency(algorithm.graph, _AGENTS)
-        eigenvalue = fb.kernels.second_eigenvalue(fb.kernels.mixing_matrix(jnp.asarray(linked)))
+        mixing = mixing_of(algorithm.graph, _AGENTS, algorithm.weights)
         steps = algorithm.gossip_steps(_AGENTS)
         lengths = fb.kernels.batch_lengths(
             agents=_AGENTS, dim=_DIM, rounds=rounds, gossip_rounds=steps
         )
         return {
-            "spectral_gap": 1 - float(eigenvalue),
-            "edges": linked.sum() // 2,
+            "spectral_gap": 1 - mixing.eigenvalue,
+            "edges": mixing.messages // 2,
             "gossip_steps": steps,
             "delay_term": 2 * len(lengths) * steps,  # of (38), for each agent
         }
@@ -77,8 +75,7 @@ def _draw(table: "DataFrame") -> "Figure":
     for family, members in _DISTANCES.items():
         rows, style = table.loc[list(members)], family_style(regret, family)
         gaps, extra = rows["spectral_gap"], rows["extra_regret"]
-        regret.plot(gaps, extra, label=family, **style)
-        regret.errorbar(gaps, extra, rows["extra_regret_se"], fmt="none", ecolor=style["color"])
+        draw_mean(regret, gaps, extra, rows["extra_regret_se"], label=family, **style)
         scalars.plot(gaps, rows["scalars"], **style)
     graphs = table.drop(_SERVER).sort_values("spectral_gap")
     label = "The theorem's delay term, 2 M S"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 import fedjax_bandits as fb
-from fedjax_bandits.reproductions.panels import legend_below, new_panels
+from fedjax_bandits.reproductions.panels import draw_mean, legend_below, new_panels
 from fedjax_bandits.reproductions.reproduction import Outputs, Reproduction, Simulate
 
 if TYPE_CHECKING:
@@ -170,10 +170,7 @@ def _draw_privacy(summary: "DataFrame") -> "Figure":
         sweep = summary[summary.index.str.startswith(family)]
         mean, error = sweep["regret"], sweep["regret_se"]
         style = family_style(panel, family)
-        panel.plot(_EPSILONS, mean, label=family + note, **style)
-        panel.fill_between(
-            _EPSILONS, mean - error, mean + error, color=style["color"], alpha=0.2, lw=0
-        )
+        draw_mean(panel, _EPSILONS, mean, error, band=True, label=family + note, **style)
     noise_free, color = summary["regret"]["DisLinUCB"], family_style(panel, "DisLinUCB")["color"]
     panel.axhline(noise_free, color=color, linestyle="--", label="DisLinUCB (no noise)")
     panel.set(xscale="log", yscale="log", xlabel="Privacy budget ε", ylabel="Final regret")

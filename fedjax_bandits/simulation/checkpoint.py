@@ -67,9 +67,8 @@ class Checkpoint:
 
     def save(self) -> None:
         """Write the file, if there is anything new. Other threads may go on playing."""
-        if (
-            segments := sum(progress.segments for progress in self.progresses)
-        ) == self._saved_segments:
+        segments = sum(progress.segments for progress in self.progresses)
+        if segments == self._saved_segments:
             return
         try:
             self._write()

@@ -15,7 +15,7 @@ from fedjax_bandits._jax.retracing import call_retraced
 from fedjax_bandits.engine.precision import unshared
 from fedjax_bandits.engine.segments import NEVER, Segment, block_rounds, draw_schedule
 from fedjax_bandits.engine.setting import may_repeat, stray_arrivals
-from fedjax_bandits.engine.step import Sent, health_of, step
+from fedjax_bandits.engine.step import health_of, step
 from fedjax_bandits.engine.stopping import answer_of, judged
 from fedjax_bandits.engine.turns import as_turns, first_state, prepared
 from fedjax_bandits.engine.world import Slots, make_world
@@ -121,7 +121,7 @@ def _play(
         sent = info.delivered.plus(info.exchanged)
         risk = control.cond(
             (checks == turn[0]).any() | sent.uncounted,
-            lambda: health_of(algorithm, problem, state, sent)[0],
+            lambda: health_of(algorithm, problem, state, sent.uncounted)[0],
             lambda: jnp.zeros(()),
         )
         return state, (info, risk)
@@ -129,7 +129,7 @@ def _play(
     numbers = jnp.arange(rounds * turns, dtype=jnp.int32) // turns + 1
     state, (info, risks) = control.scan(play_turn, first_state(algorithm, world), (numbers, slots))
     uncounted = info.delivered.plus(info.exchanged).uncounted.any()
-    notices = health_of(algorithm, problem, state, Sent(jnp.int32(0), uncounted))[1]
+    notices = health_of(algorithm, problem, state, uncounted)[1]
     if (answer := answer_of(algorithm, problem, state)) is not None:
         is_allowed, _ = judged(algorithm, world, answer, jnp.sum(info.active, dtype=jnp.int32))
         risks = risks.at[-1].add(jnp.where(is_allowed, 0, jnp.nan))

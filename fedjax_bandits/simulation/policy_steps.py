@@ -71,7 +71,7 @@ def advance(
         state, exchanged = control.provided(
             turns.numbers[0, 0] > 0,
             lambda carry: finish_turn(algorithm, world.problem, carry[0], _pull(world, played)),
-            (unpack(packed), _nothing_sent()),
+            (unpack(packed), Sent.nothing()),
         )
         state, delivered = _opened(algorithm, world, state, offered)
         arm = control.cond(
@@ -140,7 +140,7 @@ def answer(algorithm: Algorithm, world: World, packed: Packed) -> Array:
 
 
 def health(algorithm: Algorithm, world: World, packed: Packed, uncounted: Array) -> Any:
-    return health_of(algorithm, world.problem, unpack(packed), Sent(jnp.int32(0), uncounted))
+    return health_of(algorithm, world.problem, unpack(packed), uncounted)
 
 
 @jax.jit
@@ -148,15 +148,11 @@ def copy_of(packed: Packed) -> Any:
     return jax.tree.map(jnp.copy, unpack(packed))
 
 
-def _nothing_sent() -> Sent:
-    return Sent(jnp.int32(0), jnp.bool_(False))
-
-
 def _opened(algorithm: Algorithm, world: World, state: Any, turn: Rows) -> tuple[Any, Sent]:
     return control.provided(
         may_open_rounds(algorithm) and turn.opens_round & (_answer(algorithm, world, state) < 0),
         lambda carry: open_round(algorithm, world.problem, carry[0], turn.numbers[0]),
-        (state, _nothing_sent()),
+        (state, Sent.nothing()),
     )
 
 

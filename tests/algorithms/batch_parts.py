@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import fedjax_bandits as fb
-from fedjax_bandits.algorithms.batched.mixing import mixing_of
+from fedjax_bandits.algorithms.gossip.mixing import mixing_of
 from fedjax_bandits.envs.pool import PoolEnvironment, PoolInstance
 
 AGENTS, DIM, ARMS, SETS, ROUNDS = 4, 3, 5, 6, 600

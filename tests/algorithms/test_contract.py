@@ -106,7 +106,7 @@ def one_turn(algorithm, key):
     # Nothing is run, so only the shapes count.
     slots = take(no_slots(1, AGENTS), 0 if algorithm.simultaneous else (0, 0))
     state, info = step(algorithm, world, first_state(algorithm, world), jnp.int32(1), slots)
-    return state, info, health_of(algorithm, world.problem, state, info.exchanged)
+    return state, info, health_of(algorithm, world.problem, state, info.exchanged.uncounted)
 
 
 def assert_lowers_for_accelerators(function, *arguments):

@@ -13,8 +13,8 @@ from fedjax_bandits._jax.stacks import put
 from fedjax_bandits.algorithms.batched import batches, settings
 from fedjax_bandits.algorithms.batched.batches import Agent, Batch, Learner, Report
 from fedjax_bandits.algorithms.batched.distributions import as_believed
-from fedjax_bandits.algorithms.batched.mixing import Mixing, mixing_of, static_graph
 from fedjax_bandits.algorithms.batched.policies import Survivors
+from fedjax_bandits.algorithms.gossip.mixing import Mixing, mixing_of, static_graph
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Arrivals, Moment, Offer, Problem, Pull
 from fedjax_bandits.interfaces.left_out import or_one

@@ -6,8 +6,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fedjax_bandits import kernels
 from fedjax_bandits.algorithms.batched import planned_linucb
-from fedjax_bandits.algorithms.batched.mixing import Mixing, mixing_of
 from fedjax_bandits.algorithms.batched.planned_linucb import Agent
+from fedjax_bandits.algorithms.gossip.mixing import Mixing, mixing_of
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Arrivals, Moment, Problem
 from fedjax_bandits.network.inbox import Inbox

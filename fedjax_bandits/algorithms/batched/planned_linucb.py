@@ -13,8 +13,8 @@ from fedjax_bandits._jax.linalg import inner, matmul
 from fedjax_bandits._jax.stacks import stack
 from fedjax_bandits.algorithms.batched import plans, settings
 from fedjax_bandits.algorithms.batched.distributions import as_believed
-from fedjax_bandits.algorithms.batched.mixing import static_graph
 from fedjax_bandits.algorithms.batched.plans import Grams, Plan, Stage
+from fedjax_bandits.algorithms.gossip.mixing import static_graph
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Arrivals, Moment, Offer, Problem, Pull
 from fedjax_bandits.interfaces.left_out import Rewards, noise_for, noise_of, or_one, scale_for
@@ -134,7 +134,9 @@ class PlannedLinUCB(_ClassByGraph, Federated):
         ridge: The regulariser.
         delta: The chance of failure in the radius beta.
         theta_norm: A bound on the length of theta. By default it is the environment's reward
-            scale, which is 1 if all means lie within [-1, 1].
+            scale, which is 1 if all means lie within [-1, 1]. Lambda also counts pulls that were
+            planned and never drawn, so a good arm can be given up untried. With a few sets whose
+            arms all pay well, and little noise, give three times the default.
         growth: The ratio between the ends of two batches, 1 or more. A larger one sends less.
         graph: Replace the server by gossip on this graph, which is given as for `DecBELUCB`. From
             a batch's last round on, agents average theta plus their step in S rounds of Chebyshev

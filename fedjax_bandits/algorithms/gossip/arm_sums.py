@@ -12,7 +12,7 @@ from fedjax_bandits._jax import control
 from fedjax_bandits._jax.linalg import on_cpu, once
 from fedjax_bandits._jax.stacks import put, stack, take
 from fedjax_bandits.components import component
-from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem
+from fedjax_bandits.interfaces import Algorithm, Offer, Problem
 from fedjax_bandits.interfaces.left_out import Rewards, noise_for, or_one
 
 _NO_PULL = 1e-9  # a count below this is none; gossip over failing links can make one negative
@@ -54,15 +54,6 @@ class ArmLearner(Algorithm):
     def __post_init__(self) -> None:
         if self.noise_std is not None:
             validation.non_negative("noise_std", self.noise_std)
-
-    def check(self, problem: Problem, arrivals: Arrivals) -> None:
-        super().check(problem, arrivals)
-        changes = problem.sample_set is not None if problem.pool is None else not problem.pool.fixed
-        if changes and problem.models == 1:
-            raise ValueError(
-                f"{type(self).__name__} ignores features, so it needs fixed arms, but this env's "
-                "change from pull to pull; use one such as envs.Arms(means), or DLUCB"
-            )
 
     def _left_out(self, rewards: Rewards) -> dict[str, Any]:
         return noise_for(self, rewards)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from fedjax_bandits import graphs, kernels, validation
-from fedjax_bandits.algorithms.batched.mixing import Mixing, mixing_of, static_graph
+from fedjax_bandits.algorithms.gossip.mixing import Mixing, mixing_of, static_graph
 from fedjax_bandits.components import component, normalise, static
 from fedjax_bandits.interfaces import Arrivals, Problem
 from fedjax_bandits.network.peer import Peer
