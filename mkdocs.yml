@@ -17,10 +17,15 @@ nav:
   - Manual:
       - simulating.md
       - algorithms.md
+      - choosing.md
       - networks.md
       - beyond-linear.md
+      - nonlinear.md
+      - best-arm.md
       - results.md
+      - figures.md
       - studies.md
+      - own-loop.md
       - data.md
       - logs.md
       - tables.md
@@ -35,9 +40,11 @@ nav:
       - precision.md
       - architecture.md
   - Findings:
+      - papers.md
       - fedlinucb.md
       - batch-elimination.md
       - network-study.md
+      - graph-study.md
   - Reference:
       - reference/functions.md
       - reference/algorithms.md

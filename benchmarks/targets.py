@@ -141,6 +141,11 @@ TARGETS = [
     _speed("DisLinUCB", DISLINUCB, NUMBA, 1.5),
     _seconds("Lazy Private-FedLinUCB", PRIVATE),
     *(target for name in FAMILY_OF for target in _against_its_numpy(name)),
+    *(
+        _speed(f"{name} with 100 agents", Job((name,), 100, 4, 10, rounds=1_000), ITS_NUMPY)
+        for name, family in FAMILY_OF.items()
+        if family == "graphs"
+    ),
     Target(
         "d = 80: time against one BLAS thread",
         m.time_ratio(Side(OURS, _WIDE), Side(OURS, _WIDE, one_blas_thread=True)),

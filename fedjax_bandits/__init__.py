@@ -1,4 +1,4 @@
-"""A fast JAX simulator for federated and distributed contextual linear bandits."""
+"""A fast JAX simulator for federated and distributed bandits."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

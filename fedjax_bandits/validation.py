@@ -77,6 +77,8 @@ def array(name: str, value: Any, **axes: int | None) -> Any:
     if not isinstance(value, jax.core.Tracer):
         try:
             value = np.array(value, dtype=np.float64)
+        except jax.errors.TracerArrayConversionError:  # a list that holds traced numbers
+            value = jax.numpy.asarray(value, float)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be an array of numbers: {error}") from None
     sizes = zip(value.shape, axes.values(), strict=False)

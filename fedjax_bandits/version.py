@@ -4,7 +4,7 @@ import functools
 import importlib.metadata
 import platform
 
-__version__ = "2.0.0.dev0"
+__version__ = "2.0.0"
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from jaxtyping import Array
 from fedjax_bandits import validation
 from fedjax_bandits._jax import random
 from fedjax_bandits._jax.retracing import call_retraced
+from fedjax_bandits.components import is_built_in
 from fedjax_bandits.engine.precision import unshared
 from fedjax_bandits.engine.world import in_working_precision
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Environment, Problem
@@ -57,6 +58,16 @@ class EnvironmentRewards:
                 return _number(stated)
         measured = self._measured.scale
         return measured if stated is None else _confirmed(stated, measured, 1.01)
+
+    def theta_norm(self) -> Any:
+        if self.env.per_arm or type(self.env).true_theta is Environment.true_theta:
+            return self._scale
+        measure = functools.partial(call_retraced, functools.partial(_theta_norm, self.agents))
+        if is_built_in(self.env):
+            measure = functools.partial(_remembered_theta_norm, self.agents)
+        length = scale_of(_at_once(measure, unshared(self.env)))
+        is_traced = _is_traced(length) or _is_traced(self._scale)
+        return jnp.maximum(length, self._scale) if is_traced else max(length, self._scale)
 
     def noise(self, asker: Any) -> Any:
         stated, name = self.env.reward_noise, type(self.env).__name__
@@ -126,6 +137,8 @@ class _Listener:
         self.asked_for_scale = True
         return 1.0
 
+    theta_norm = scale
+
     def noise(self, asker: Any) -> float:
         return 1.0
 
@@ -157,6 +170,20 @@ def _confirmed(stated: Any, measured: Any, slack: float) -> Any:
     if _is_traced(fits):
         return jnp.where(fits, stated, measured)
     return float(stated if fits else measured)
+
+
+def _theta_norm(agents: int, env: Environment) -> Array:
+    """Return the length of the longest theta in a few instances, or 0 if there is none."""
+    env, first = in_working_precision(env), jnp.int32(0)
+
+    def length(seed: Array) -> Array:
+        theta = env.true_theta(env.init(random.seed_key(seed), agents), first, first)
+        return jnp.zeros(()) if theta is None else jnp.linalg.norm(theta)
+
+    return jax.lax.map(length, jnp.arange(_INSTANCES, dtype=jnp.uint32)).max()
+
+
+_remembered_theta_norm = jax.jit(_theta_norm, static_argnums=0)
 
 
 def _differ(agents: int, per_agent: bool, env: Environment, pulls: Array) -> Array:

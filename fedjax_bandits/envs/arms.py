@@ -40,7 +40,8 @@ class Arms(Environment):
     def __post_init__(self) -> None:
         validation.non_negative("noise_std", self.noise_std)
         validation.one_of("rewards", self.rewards, ("gaussian", "bernoulli"))
-        axes = getattr(self.means, "ndim", None) or np.array(self.means, object).ndim
+        is_list = isinstance(self.means, list | tuple) and len(self.means) > 0
+        axes = 1 + np.ndim(self.means[0]) if is_list else np.ndim(self.means)
         rows = {"agents": None} if axes > 1 else {}
         means = validation.array("means", self.means, **rows, arms=None)
         if self.rewards == "bernoulli" and isinstance(means, np.ndarray):

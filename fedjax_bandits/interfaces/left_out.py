@@ -24,6 +24,9 @@ class Rewards(Protocol):
     def scale(self) -> Any:
         """Return the `reward_scale`."""
 
+    def theta_norm(self) -> Any:
+        """Return the scale, or the length of the true theta if that is known and larger."""
+
     def noise(self, asker: Any) -> Any:
         """Return the `reward_noise`. If it is unknown, the job is refused in `asker`'s name."""
 

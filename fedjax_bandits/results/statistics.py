@@ -30,7 +30,13 @@ from fedjax_bandits.results.runs import (
     warn_of_own_numbers,
     warn_of_unknown_errors,
 )
-from fedjax_bandits.results.stopping import PULLS, has_stops, summary_columns, with_censoring
+from fedjax_bandits.results.stopping import (
+    PULLS,
+    has_stops,
+    summary_columns,
+    with_censored_costs,
+    with_censoring,
+)
 from fedjax_bandits.storage.names import ON_FRONT, RATIO
 
 _SUMMARY_CONFIDENCE = 0.95
@@ -177,7 +183,8 @@ def compare(
     For `stopping_pulls`, the columns `sooner` and `later` count the seeds on which an algorithm
     stopped before the baseline, and after it or not at all. If some run has not stopped, the mean
     difference is not known. It is then NaN, the interval is open on the side that this run leaves
-    open, and `p` comes from the sign test on those two counts.
+    open, and `p` comes from the sign test on those two counts. The same holds for a cost, which
+    is that of reaching a stop, except that `p` is then NaN.
 
     Args:
         result: What `simulate` or `load` returned, or a selection from it.
@@ -284,6 +291,8 @@ def _paired(final: xr.Dataset, baseline: str, metric: str, confidence: float) ->
     labels = others["algorithm"].values.tolist()
     _warn_of_other_problems(final, {label: (baseline, [label]) for label in labels})
     frame = _differences(others, values.sel(algorithm=baseline, drop=True), confidence)
+    if metric in COSTS and has_stops(final):
+        return with_censored_costs(frame, final, baseline)
     return with_censoring(frame, final, baseline) if may_be_cut else frame
 
 

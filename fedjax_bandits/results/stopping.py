@@ -5,7 +5,9 @@ made. Leaving it out, or counting those pulls as its stopping time, would both m
 low. So an entry with such a run has no mean, and only what the runs still decide is given.
 """
 
+import warnings
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,20 +61,41 @@ def summary_columns(final: xr.Dataset, confidence: float) -> dict[str, xr.DataAr
 
 def with_censoring(pulls: pd.DataFrame, final: xr.Dataset, baseline: str) -> pd.DataFrame:
     """Turn a comparison of the pulls that were made into one of the pulls that a stop needs."""
-    own, theirs = (_times(final.sel(algorithm=x)) for x in (pulls.index.tolist(), [baseline]))
-    is_paired = ~np.isnan(own) & ~np.isnan(theirs)
-    is_cut, is_baseline_cut = ((np.isinf(x) & is_paired).any(axis=1) for x in (own, theirs))
+    own, theirs = _paired_times(pulls, final, baseline)
     sooner, later = (own < theirs).sum(axis=1), (own > theirs).sum(axis=1)
     sign_test = np.minimum(1, 2 * bdtr(np.minimum(sooner, later), sooner + later, 0.5))
+    p = np.where(sooner + later > 0, sign_test, np.nan)
+    return _opened(pulls, own, theirs, p).assign(sooner=sooner, later=later)
+
+
+def with_censored_costs(costs: pd.DataFrame, final: xr.Dataset, baseline: str) -> pd.DataFrame:
+    """Do the same for a cost. Two entries that never stopped may be of a kind that cannot."""
+    own, theirs = _paired_times(costs, final, baseline)
+    has_stopped = np.isfinite(own).any(axis=1) | np.isfinite(theirs).any(axis=1)
+    if names := costs.index[~has_stopped].tolist():
+        warnings.warn(
+            f"No run of {baseline} or of {', '.join(names)} has stopped, so their costs are "
+            "compared at the last round, and are not those of reaching an answer.",
+            stacklevel=5,
+        )
+    return _opened(costs, np.where(has_stopped[:, None], own, np.nan), theirs, np.nan)
+
+
+def _paired_times(rows: pd.DataFrame, final: xr.Dataset, baseline: str) -> list[np.ndarray]:
+    return [_times(final.sel(algorithm=labels)) for labels in (rows.index.tolist(), [baseline])]
+
+
+def _opened(rows: pd.DataFrame, own: np.ndarray, theirs: np.ndarray, p: Any) -> pd.DataFrame:
+    """Leave out what censored runs make unknown. Those rows get the p-value `p`."""
+    is_paired = ~np.isnan(own) & ~np.isnan(theirs)
+    is_cut, is_baseline_cut = ((np.isinf(x) & is_paired).any(axis=1) for x in (own, theirs))
     is_unknown = is_cut | is_baseline_cut
-    return pulls.assign(
-        difference=pulls["difference"].mask(is_unknown),
-        difference_se=pulls["difference_se"].mask(is_unknown),
-        ci_low=pulls["ci_low"].mask(is_baseline_cut, -np.inf),
-        ci_high=pulls["ci_high"].mask(is_cut, np.inf),
-        p=np.where(is_unknown, np.where(sooner + later > 0, sign_test, np.nan), pulls["p"]),
-        sooner=sooner,
-        later=later,
+    return rows.assign(
+        difference=rows["difference"].mask(is_unknown),
+        difference_se=rows["difference_se"].mask(is_unknown),
+        ci_low=rows["ci_low"].mask(is_baseline_cut, -np.inf),
+        ci_high=rows["ci_high"].mask(is_cut, np.inf),
+        p=np.where(is_unknown, p, rows["p"]),
     )
 
 

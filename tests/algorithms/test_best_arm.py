@@ -110,6 +110,14 @@ def test_falinpe_over_links():
 
 
 @pytest.mark.slow
+def test_the_default_radius_covers_a_theta_that_is_far_longer_than_its_means():
+    env = fb.envs.Pool.from_arrays([[[1, 0], [0.5, 0.1]]], [0.8, 5], noise_std=0.1)
+    entries = {"default": fb.LinGapE(), "unit": fb.LinGapE(theta_norm=1)}
+    result = fb.simulate(entries, env, fb.arrivals.Uniform(2), rounds=10**6, seeds=10, record=1)
+    assert result["answer"].values.tolist() == [[1] * 10, [0] * 10]  # the means are 0.8 and 0.9
+
+
+@pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.parametrize("algorithm", [fb.LinGapE, fb.FALinPE])
 def test_answers_are_seldom_wrong_unless_the_noise_is_understated(algorithm):

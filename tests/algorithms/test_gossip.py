@@ -1,5 +1,7 @@
 """The algorithms on a graph, against check values, NumPy, and messages passed one by one."""
 
+from types import SimpleNamespace
+
 import jax
 import networkx as nx
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import fedjax_bandits as fb
 from benchmarks.baselines import plain_graphs as plain
+from fedjax_bandits.algorithms.gossip import rc_dlucb
 from tests._jax.forms import forms_for
 
 ROUNDS, AGENTS, ARMS, DIM = 200, 6, 5, 3
@@ -169,9 +172,13 @@ def weights_despite_losses(first, steps):
     scales = np.cosh(np.arange(steps + 1) * np.arccosh(1 / eigenvalue))
     for step in range(steps):
         heard = RING * (DELAYS[first - 1 + step] == 0) / 3
-        mixed = (heard + np.diag(1 - heard.sum(axis=1))) @ current * scales[step] / eigenvalue
-        following = 2 * mixed - scales[step - 1] * earlier if step else mixed
-        earlier, current = current, following / scales[step + 1]
+        plain = (heard + np.diag(1 - heard.sum(axis=1))) @ current
+        following = plain
+        if step:
+            fast = 2 * plain * scales[step] / eigenvalue - scales[step - 1] * earlier
+            heard_both = np.count_nonzero(heard, axis=1)[:, None] == 2
+            following = np.where(heard_both, fast / scales[step + 1], plain)
+        earlier, current = current, following
     return current
 
 
@@ -208,15 +215,21 @@ def test_so_does_dlucb():
 
 def test_so_does_rc_dlucb_and_it_keeps_its_matrices_positive():
     agents, _, x, _ = over_losses("RCDLUCB", fb.RCDLUCB(threshold=0))
-    steps, wanted, lowest = STEPS["RCDLUCB"], 0, 0
+    steps, wanted = STEPS["RCDLUCB"], 0
     for call in range(1, ROUNDS - steps + 1, steps + 1):
         sent = x[max(0, call - steps - 1) : call]
-        grams = np.einsum("ij,tja,tjb->iab", weights_despite_losses(call + 1, steps), sent, sent)
-        values, vectors = np.linalg.eigh(grams)
-        wanted += AGENTS * (vectors * values.clip(0)[:, None]) @ vectors.mT
-        lowest = min(lowest, values.min())
-    assert lowest < -1e-3
+        weights = weights_despite_losses(call + 1, steps)
+        wanted += AGENTS * np.einsum("ij,tja,tjb->iab", weights, sent, sent)
     np.testing.assert_allclose(agents.held.gram[:, 0], wanted)
+
+    # These losses leave no negative eigenvalue, so give one agent a result that has one.
+    agent = jax.tree.map(lambda rows: rows[0], agents)
+    result = agent.travelling.current._replace(gram=np.diag([1.0, -2, 3])[None])
+    agent = agent._replace(travelling=agent.travelling._replace(current=result))
+    with jax.enable_x64():
+        ended = rc_dlucb._end_phase(agent, SimpleNamespace(agents=AGENTS, reliable=False), 1.0)
+    added = np.asarray(ended.held.gram[0]) - agent.held.gram[0]
+    np.testing.assert_allclose(added, AGENTS * np.diag([1, 0, 3]), atol=1e-5)
 
 
 @pytest.mark.slow
@@ -273,6 +286,19 @@ def test_what_cannot_work_is_refused_before_compiling(build, reason, compiles):
     with pytest.raises(ValueError, match=reason):
         build()
     assert not compiles
+
+
+def test_arms_that_an_env_shuffles_without_saying_so_are_refused():
+    with pytest.raises(ValueError, match="needs fixed arms"):
+        simulate(fb.MPUCB(), fb.envs.PartlyShared(3, 4, 1))
+
+
+@pytest.mark.slow
+def test_losses_on_a_long_ring_do_not_make_dducb_play_at_random():
+    lossy = fb.Networked(fb.DDUCB("ring", 1), peer=fb.links.Lossy(0.6))
+    env, everyone = fb.envs.Arms([0.5, 0.5, 1, 0.5, 0.5]), fb.arrivals.Everyone(30)
+    result = fb.simulate(lossy, env, everyone, rounds=2000, seeds=2, record=1)
+    assert result["regret"].max() < 0.25 * (30 * 2000 * 0.4)  # a quarter of uniform play's
 
 
 @pytest.mark.slow

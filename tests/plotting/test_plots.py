@@ -137,7 +137,8 @@ def test_a_built_in_algorithm_keeps_its_colour_and_shares_it_with_no_line(make_r
 
 
 def test_every_built_in_algorithm_has_a_colour():
-    assert set(NAMES) <= set(styles.BUILT_IN) <= set(fb.__all__)
+    """A wrapper has none, since one figure may show it around several algorithms."""
+    assert set(NAMES) - {"Fourier"} <= set(styles.BUILT_IN) <= set(fb.__all__)
 
 
 def test_a_new_built_in_algorithm_changes_no_colour(make_result, monkeypatch):

@@ -64,6 +64,19 @@ def test_a_comparison_is_open_on_the_side_of_a_run_that_has_not_stopped():
     assert r"$[-\infty, \infty]$" in fb.table(table)
 
 
+def test_so_is_one_of_costs():
+    result = stopping()
+    result["messages"] = result["messages"] * 0 + result["pulls"]  # one in each direction
+    pulls, messages = (fb.compare(result, "A", metric=x) for x in ("stopping_pulls", "messages"))
+    columns = ["difference", "ci_low", "ci_high"]
+    np.testing.assert_allclose(messages[columns], 3 * pulls[columns])
+    assert messages["p"].isna().tolist() == [False, True, True]
+
+    twins = result.sel(algorithm=["never"] * 2).assign_coords(algorithm=["one", "other"])
+    with pytest.warns(UserWarning, match="No run of one or of other has stopped"):
+        assert fb.compare(twins, "one", metric="messages")["difference"].item() == 0
+
+
 def test_tuning_is_not_fooled_by_runs_that_have_not_stopped():
     def kept(result):
         return result["algorithm"].values.tolist()

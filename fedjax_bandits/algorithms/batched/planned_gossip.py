@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fedjax_bandits import kernels
 from fedjax_bandits.algorithms.batched import planned_linucb
 from fedjax_bandits.algorithms.batched.planned_linucb import Agent
+from fedjax_bandits.algorithms.gossip.consensus import step_to_take
 from fedjax_bandits.algorithms.gossip.mixing import Mixing, mixing_of
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Arrivals, Moment, Problem
@@ -46,7 +47,8 @@ class PlannedLinUCB(planned_linucb.PlannedLinUCB, Peer):
     def receive(self, problem: Problem, agent: Agent, answer: Inbox, now: Moment) -> Agent:
         (earlier, current), eigenvalue = agent.exchange, self._mixing(problem).eigenvalue
         mixed = answer.mixed(Message(current)).reward_sum
-        following = kernels.chebyshev_step(earlier, mixed, now.round - agent.end, eigenvalue)
+        step = step_to_take(self, problem, answer, now, now.round - agent.end)
+        following = kernels.chebyshev_step(earlier, mixed, step, eigenvalue)
         agent = agent._replace(exchange=(current, following))
         is_last = now.round == self._exchange_round(problem, agent.end)
         return kernels.when(is_last, _after_gossip, agent, self, problem, now.round)

@@ -11,7 +11,7 @@ from fedjax_bandits._jax.linalg import inner, matmul, root
 from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Algorithm, Arrivals, Offer, Problem
-from fedjax_bandits.interfaces.left_out import Rewards, noise_for, scale_for
+from fedjax_bandits.interfaces.left_out import Rewards, noise_for
 from fedjax_bandits.kernels import RidgeModel
 
 
@@ -86,4 +86,5 @@ class GapSearch(Algorithm):
         return self.epsilon
 
     def _left_out(self, rewards: Rewards) -> dict[str, Any]:
-        return noise_for(self, rewards) | scale_for(self, "theta_norm", rewards)
+        bound = {"theta_norm": rewards.theta_norm()} if self.theta_norm is None else {}
+        return noise_for(self, rewards) | bound

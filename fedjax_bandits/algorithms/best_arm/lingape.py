@@ -48,8 +48,9 @@ class LinGapE(GapSearch):
         epsilon: An answer is correct if its mean is within this of the best.
         delta: The allowed chance of a wrong answer.
         ridge: The regulariser, which the papers call lambda.
-        theta_norm: A bound on the length of theta. By default it is the environment's reward
-            scale, which is 1 if all means lie within [-1, 1].
+        theta_norm: A bound on the length of theta, without which `delta` does not hold. By
+            default it is that length, but at least the reward scale. Give it yourself if the
+            environment does not know its theta, as `Recorded` does not.
 
     >>> import fedjax_bandits as fb
     >>> env = fb.envs.Pool(dim=3, arms=5, sets=1)

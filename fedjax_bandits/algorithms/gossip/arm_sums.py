@@ -1,6 +1,5 @@
 """What the algorithms for K arms share: a reward sum and a count for each arm, and their bounds."""
 
-from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +14,7 @@ from fedjax_bandits.components import component
 from fedjax_bandits.interfaces import Algorithm, Offer, Problem
 from fedjax_bandits.interfaces.left_out import Rewards, noise_for, or_one
 
-_NO_PULL = 1e-9  # a count below this is none; gossip over failing links can make one negative
+_NO_PULL = 1e-9  # a count below this is none
 _UNTRIED = 1e30  # above any upper bound
 
 
@@ -47,7 +46,6 @@ def summing_risk(sums: ArmSums) -> Array:
 class ArmLearner(Algorithm):
     """An algorithm that ignores the features, and learns the mean of each arm."""
 
-    _: KW_ONLY
     noise_std: float | None = None
     _assumes_unit_noise = True
 

@@ -4,13 +4,16 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
 from fedjax_bandits import graphs, kernels, validation
+from fedjax_bandits._jax.stacks import take
 from fedjax_bandits.algorithms.gossip.mixing import Mixing, mixing_of, static_graph
 from fedjax_bandits.components import component, normalise, static
-from fedjax_bandits.interfaces import Arrivals, Problem
+from fedjax_bandits.interfaces import Arrivals, Moment, Problem
+from fedjax_bandits.network.inbox import Inbox
 from fedjax_bandits.network.peer import Peer
 
 
@@ -52,7 +55,7 @@ class Consensus(Peer):
         raise NotImplementedError
 
     def _stepped(self, problem: Problem, gossip: Gossip, mixed: Any, step: ArrayLike) -> Gossip:
-        """Take one more step after `step` so far, given `inbox.mixed(gossip.current)`."""
+        """Take the step that `step_to_take` gives, from `inbox.mixed(gossip.current)`."""
         eigenvalue = self._mixing(problem).eigenvalue
         following = functools.partial(kernels.chebyshev_step, step=step, eigenvalue=eigenvalue)
         return Gossip(gossip.current, jax.tree.map(following, gossip.earlier, mixed))
@@ -60,6 +63,17 @@ class Consensus(Peer):
     def _all_steps(self, problem: Problem) -> np.ndarray:
         """Return Q, which is what S steps over perfect links make of the identity matrix."""
         return _all_steps(self.graph, problem.agents, self._steps(problem))
+
+
+def step_to_take(peer: Peer, problem: Problem, inbox: Inbox, now: Moment, step: Array) -> Array:
+    """Return `step`, or 0 for a plain average if a neighbour's message is missing.
+
+    Chebyshev's momentum would amplify that error, by 10^7 on a ring of 100 that loses 30%.
+    """
+    if problem.reliable:
+        return step
+    degrees = graphs.adjacency(peer.graph, problem.agents).sum(axis=0, dtype=np.int32)
+    return jnp.where(inbox.count == take(degrees, now.agent), step, 0)
 
 
 @functools.lru_cache(maxsize=32)

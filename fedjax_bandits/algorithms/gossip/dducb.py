@@ -13,7 +13,7 @@ from fedjax_bandits._jax.masking import select
 from fedjax_bandits._jax.stacks import zeros_like
 from fedjax_bandits.algorithms.gossip import arm_sums
 from fedjax_bandits.algorithms.gossip.arm_sums import ArmLearner, ArmSums
-from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip
+from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip, step_to_take
 from fedjax_bandits.components import component, static
 from fedjax_bandits.interfaces import Moment, Offer, Problem, Pull
 from fedjax_bandits.network.inbox import Inbox
@@ -101,7 +101,8 @@ class DDUCB(ArmLearner, Consensus):
     def receive(self, problem: Problem, agent: Agent, inbox: Inbox, now: Moment) -> Agent:
         """Steps 3 and 4."""
         step, mixed = self._steps_so_far(problem, now.round), inbox.mixed(agent.travelling.current)
-        agent = agent._replace(travelling=self._stepped(problem, agent.travelling, mixed, step))
+        taken = step_to_take(self, problem, inbox, now, step)
+        agent = agent._replace(travelling=self._stepped(problem, agent.travelling, mixed, taken))
         ended = _in_next_stage(problem, agent, agent.travelling.current, now.round)
         return select(step == self._steps(problem) - 1, ended, agent)
 

@@ -10,7 +10,7 @@ from fedjax_bandits import kernels
 from fedjax_bandits._jax.linalg import einsum
 from fedjax_bandits._jax.masking import select
 from fedjax_bandits._jax.stacks import put, stack, take, zeros_like
-from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip
+from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip, step_to_take
 from fedjax_bandits.algorithms.linear import models
 from fedjax_bandits.algorithms.linear.learner import RidgeLearner
 from fedjax_bandits.components import component
@@ -100,7 +100,8 @@ class DLUCB(RidgeLearner, Consensus):
         """Step 3. A matrix has taken as many steps as there are newer ones."""
         ages = jnp.arange(self._steps(problem))
         mixed = inbox.mixed(Sparse(agent.queue.current, ages < now.round)).rows
-        queue = jax.vmap(self._stepped, (None, 0, 0, 0))(problem, agent.queue, mixed, ages)
+        taken = step_to_take(self, problem, inbox, now, ages)
+        queue = jax.vmap(self._stepped, (None, 0, 0, 0))(problem, agent.queue, mixed, taken)
         weights = jnp.full(problem.agents, problem.agents**2, float)
         oldest = _sums_of(take(queue.current, len(ages) - 1), weights)
         return self._with_arrived(problem, agent._replace(queue=queue), oldest, now.round)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fedjax_bandits import kernels, validation
 from fedjax_bandits._jax.masking import select
-from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip
+from fedjax_bandits.algorithms.gossip.consensus import Consensus, Gossip, step_to_take
 from fedjax_bandits.algorithms.linear import models
 from fedjax_bandits.algorithms.linear.learner import RidgeLearner
 from fedjax_bandits.components import component
@@ -108,7 +108,8 @@ class RCDLUCB(RidgeLearner, Consensus):
     def receive(self, problem: Problem, agent: Agent, inbox: Inbox, now: Moment) -> Agent:
         """Step 3. In the round of the call, the inbox is empty and the step changes nothing."""
         step, mixed = now.round - agent.called - 1, inbox.mixed(agent.travelling.current)
-        agent = agent._replace(travelling=self._stepped(problem, agent.travelling, mixed, step))
+        taken = step_to_take(self, problem, inbox, now, step)
+        agent = agent._replace(travelling=self._stepped(problem, agent.travelling, mixed, taken))
         return kernels.when(
             step == self._steps(problem) - 1, _end_phase, agent, problem, self.ridge
         )
