@@ -65,7 +65,7 @@ class EnvironmentRewards:
         measure = functools.partial(call_retraced, functools.partial(_theta_norm, self.agents))
         if is_built_in(self.env):
             measure = functools.partial(_remembered_theta_norm, self.agents)
-        length = scale_of(_at_once(measure, unshared(self.env)))
+        length: Any = scale_of(_at_once(measure, unshared(self.env)))
         is_traced = _is_traced(length) or _is_traced(self._scale)
         return jnp.maximum(length, self._scale) if is_traced else max(length, self._scale)
 
