@@ -93,7 +93,7 @@ def test_a_target_can_be_missed():
 def test_only_matches_names():
     assert len(set(suite.NAMES)) == len(suite.NAMES)
     assert suite.select([]) == suite.NAMES
-    assert [name[:5] for name in suite.select(["async", "DisBE"])] == ["Async", "DisBE"]
+    assert [name[:5] for name in suite.select(["async", "DisBE-LUCB:"])] == ["Async", "DisBE"]
     with pytest.raises(SystemExit, match="No target's name holds 'typo'"):
         suite.select(["OFUL", "typo"])
 

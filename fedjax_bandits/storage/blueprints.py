@@ -49,4 +49,5 @@ def built(plan: Any, arrays: Arrays) -> Any:
 
 def _name(cls: type) -> str:
     """Name a class with its layer, such as `links.Recorded`, so that its file may be renamed."""
-    return f"{cls.__module__.split('.')[1]}.{cls.__name__}"
+    layer = cls.__module__.removeprefix("fedjax_bandits.").partition(".")[0]
+    return f"{layer}.{cls.__name__}"

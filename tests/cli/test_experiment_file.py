@@ -48,7 +48,7 @@ def test_every_exported_algorithm_and_preset_is_built(read, tmp_path, name):
     if cls is fb.MostPopular:
         (tmp_path / "stars.csv").write_text("u,i,r\n1,1,5\n1,2,3\n2,1,4\n2,2,1\n")
         setting = with_env('type = "Ratings.from_file"\npath = "stars.csv"\ndim = 2')
-    extra = "shared_dim = 1" if "shared_dim" in inspect.signature(cls).parameters else ""
+    extra = {"AsyncLinUCBAM": "shared_dim = 1", "Fourier": 'algorithm.type = "OFUL"'}.get(name, "")
     text = f"{setting}[algorithms.{name}]\n{extra}\n"
     if hasattr(cls, "paper"):
         text += f'[algorithms.theory]\ntype = "{name}.paper"\n'
