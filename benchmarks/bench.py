@@ -56,7 +56,7 @@ class Bench:
         """Shrink the job in a quick run. All jobs then have one size, and share their programs."""
         tiny = {"agents": 3, "dim": 3, "arms": 4, "rounds": 400, "seeds": 8}
         if job.family:  # its problem has one size
-            tiny = {"agents": 10, "rounds": 20, "seeds": 8}
+            tiny = {"agents": 10, "rounds": 40, "seeds": 8}
         return dataclasses.replace(job, **tiny) if self.quick else job
 
     def start(self, side: Side, cache: Path | None = None) -> Worker:

@@ -120,7 +120,7 @@ def _draw(final: "DataFrame") -> "Figure":
 REPRODUCTIONS = (
     Reproduction(
         "networks",
-        "Regret against delay, loss, bits and liars, for the algorithms that take links",
+        "Regret against delay, loss, bits and liars, for the main linear algorithms",
         _study,
         rounds=30_000,
     ),

@@ -48,6 +48,9 @@ SETTINGS = FAMILIES | {
     "FedGLBUCB": (fb.FedGLBUCB(), fb.envs.Clicks(fb.envs.UniformBox(4, 5)), POOL[1], 100),
     "CLUB": (fb.CLUB(), *POOL, 100),
     "DLinUCB": (fb.DLinUCB(), *BOX, 100),
+    "DDUCB": (fb.DDUCB(), fb.envs.Arms([0, 1]), POOL[1], 100),
+    "DisKernelUCB": (fb.DisKernelUCB(), *POOL, 5),
+    "LinGapE": (fb.LinGapE(), fb.envs.Arms([0, 1]), BOX[1], 100),
 }
 
 

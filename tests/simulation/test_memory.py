@@ -12,7 +12,7 @@ import pytest
 
 import fedjax_bandits as fb
 from fedjax_bandits.simulation import memory, runner, sizing
-from fedjax_bandits.storage import checkpoint_file
+from fedjax_bandits.storage import archives
 from fedjax_bandits.storage.files import atomic_write
 from tests.simulation.small import RANDOM, interrupt, simulate
 
@@ -189,6 +189,6 @@ def test_checkpoints_write_little_more_than_the_result(tmp_path, monkeypatch):
             yield temporary
         sizes.append(path.stat().st_size)
 
-    monkeypatch.setattr(checkpoint_file, "atomic_write", counted)
+    monkeypatch.setattr(archives, "atomic_write", counted)
     result = simulate(RANDOM, seeds=400, checkpoint=tmp_path / "work.npz", memory_limit=1e6)
     assert result.nbytes / 2 < sum(sizes) < 10 * result.nbytes
