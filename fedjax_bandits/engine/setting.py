@@ -13,7 +13,6 @@ import numpy as np
 from fedjax_bandits import validation
 from fedjax_bandits._jax import control, random
 from fedjax_bandits._jax.retracing import afresh, expect_edits
-from fedjax_bandits.algorithms.gossip.arm_sums import ArmLearner
 from fedjax_bandits.components import is_built_in
 from fedjax_bandits.engine.left_out import EnvironmentRewards, completed, draws_other_arms
 from fedjax_bandits.engine.world import draw_seeded, make_world
@@ -59,7 +58,7 @@ def check_setting(
             f"but the env {type(env).__name__} {cause}; use one such as envs.Arms, or "
             "envs.Pool(dim, arms, sets=1)"
         )
-    by_index = [one for one in map(innermost, algorithms.values()) if isinstance(one, ArmLearner)]
+    by_index = [one for one in map(innermost, algorithms.values()) if one.ignores_features]
     if by_index and _renumbers_arms(env, problem, pulls):
         raise ValueError(
             f"{type(by_index[0]).__name__} ignores features, so it needs fixed arms, but those of "

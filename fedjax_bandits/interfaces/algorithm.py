@@ -48,10 +48,13 @@ class Algorithm(abc.ABC):
         pairwise: An exchange touches only the acting agent and the server. The state is then a
             named tuple with a stacked field `agents`, and `communicate` gets and returns it
             with that field cut to the agent's row, so its cost does not grow with the agents.
+        ignores_features: It knows an arm only by its index. An environment that offers an agent
+            other arms from pull to pull is then refused.
     """
 
     simultaneous: ClassVar[bool] = False
     pairwise: ClassVar[bool] = False
+    ignores_features: ClassVar[bool] = False
 
     def check(self, problem: Problem, arrivals: Arrivals) -> None:  # noqa: B027
         """Raise a `ValueError` if this cannot run. `problem` holds shapes, but no values."""

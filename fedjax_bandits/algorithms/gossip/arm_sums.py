@@ -47,6 +47,7 @@ class ArmLearner(Algorithm):
     """An algorithm that ignores the features, and learns the mean of each arm."""
 
     noise_std: float | None = None
+    ignores_features = True
     _assumes_unit_noise = True
 
     def __post_init__(self) -> None:
